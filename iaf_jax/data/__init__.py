@@ -1,0 +1,1 @@
+"""Data sets, their cache, and the crops and batches cut from them."""

@@ -1,0 +1,101 @@
+"""Scenes on disk, ready to map into memory, filed under the state of the files they came from."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from iaf_jax.data.cells import CellIndex
+from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.errors import UserError
+from iaf_jax.files import cache_folder, replacing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one scene comes from."""
+
+    name: str
+    files: tuple[Path, ...]  # Every file that `reader` opens.
+    reader: Callable[..., Scan]  # Called with the files, then the arguments.
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class StoredScene:
+    name: str
+    origin_file: Path
+    size: int
+    code_counts: dict[int, int]
+    channels: tuple[str, ...]
+    notes: tuple[str, ...]
+    open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
+
+
+def store_all(sources: Sequence[Source]) -> list[StoredScene]:
+    scenes = [store(source) for source in tqdm(sources, "Reading", unit="scan", delay=2, leave=False)]
+    for note in dict.fromkeys(note for scene in scenes for note in scene.notes):
+        log.warning(note)
+    return scenes
+
+
+def store(source: Source) -> StoredScene:
+    """Reads the source, unless neither it nor the code that reads it has changed since the last time."""
+    identity = _digest([[str(file.resolve()) for file in source.files], source.reader.__name__, source.arguments])
+    # The change time catches edits that keep the size and put the modification time back.
+    stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
+    points_file = cache_folder("scenes") / identity / f"{_digest([stats, _reader_code()])}.npy"
+    try:
+        return _load(source, points_file)
+    except Exception:  # Missing or damaged, in any way: the source has it all.
+        _save(source, points_file)
+        return _load(source, points_file)
+
+
+def _save(source: Source, points_file: Path) -> None:
+    scan = source.reader(source.files, *source.arguments)
+    if not np.isfinite(scan.xyz).all(axis=1).any():
+        raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
+    scene = Scene.of(scan)
+    codes, counts = np.unique([] if scan.codes is None else scene.points["code"], return_counts=True)
+    summary = json.dumps({"channels": list(scan.channels), "notes": scan.notes})
+    with replacing(points_file) as temporary:
+        np.save(temporary, scene.points)
+    with replacing(points_file.with_suffix(".npz")) as temporary:
+        np.savez(temporary, codes=codes, counts=counts, summary=summary, origin=scene.origin, **scene.index._asdict())
+    for outdated in points_file.parent.glob("[!.]*"):
+        if outdated.stem != points_file.stem:
+            outdated.unlink(missing_ok=True)
+
+
+def _load(source: Source, points_file: Path) -> StoredScene:
+    with np.load(points_file.with_suffix(".npz")) as saved:
+        index, summary = CellIndex(float(saved["size"]), saved["keys"], saved["starts"]), json.loads(str(saved["summary"]))
+        code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
+        reopen = partial(_map, points_file, index, saved["origin"])
+    channels, notes = tuple(summary["channels"]), tuple(summary["notes"])
+    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, channels, notes, reopen)
+
+
+def _map(points_file: Path, index: CellIndex, origin: np.ndarray) -> Scene:
+    return Scene(np.asarray(np.load(points_file, mmap_mode="r")), index, origin)
+
+
+@cache
+def _reader_code() -> str:
+    """Stands in for a format version that someone would have to remember to raise."""
+    package = Path(__file__).parent.parent
+    return _digest([file.read_bytes() for folder in ("io", "data") for file in sorted(package.glob(f"{folder}/*.py"))])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]

@@ -1,0 +1,86 @@
+"""Grids over a cloud: a local origin, voxels, and an index that finds a column's points without a scan."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float64, Int64, UInt64
+
+_POINTS_PER_CELL = 256
+_HALF_RANGE = 2**30  # Cells beyond it share the outermost ones, so keys cannot overflow.
+# Scans lie on lattices of round numbers. A grid shifted by this never has a point on a cell's edge, where
+# rounding would decide its side.
+_OFF_LATTICE = 0.0137035999
+
+
+def body_bounds(xyz: Float[np.ndarray, "n 3"]) -> Float64[np.ndarray, "2 3"]:
+    """The lowest and highest corner of a cloud less its strays, so that adding one moves neither."""
+    bounds = np.zeros((2, 3))
+    for axis, values in enumerate(xyz.T):
+        low, high = np.quantile(values[:: len(values) // 100_000 + 1], [0.02, 0.98], method="nearest")
+        body = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
+        bounds[:, axis] = body.min(), body.max()
+    return bounds
+
+
+def cell_of(points: Float[np.ndarray, "*rows d"], size: float) -> Int64[np.ndarray, "*rows d"]:
+    return np.floor(points / size + _OFF_LATTICE).clip(-_HALF_RANGE, _HALF_RANGE - 1).astype(np.int64)
+
+
+def cell_centers(cells: Int64[np.ndarray, "n d"], size: float) -> Float64[np.ndarray, "n d"]:
+    return (cells + (0.5 - _OFF_LATTICE)) * size
+
+
+def cell_hash(cells: Int64[np.ndarray, "n d"]) -> UInt64[np.ndarray, " n"]:
+    """A random-looking number for each cell, the same whatever other cells there are."""
+    mixed = np.zeros(len(cells), np.uint64)
+    for axis in cells.T:
+        mixed = (mixed + axis.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
+    return mixed
+
+
+def first_in_each_cell(cells: Int64[np.ndarray, "n d"]) -> Int64[np.ndarray, " occupied"]:
+    """The lowest row of each occupied cell, ascending."""
+    shifted = cells - cells.min(axis=0)
+    extent = shifted.max(axis=0) + 1
+    if np.prod(extent.astype(float)) < 2**62:
+        return np.sort(np.unique(np.ravel_multi_index(tuple(shifted.T), extent), return_index=True)[1])
+    return np.sort(np.unique(cells, axis=0, return_index=True)[1])
+
+
+def _key(x: Int64[np.ndarray, "..."], y: Int64[np.ndarray, "..."]) -> Int64[np.ndarray, "..."]:
+    return x * (2 * _HALF_RANGE) + y
+
+
+class CellIndex(NamedTuple):
+    """Where each occupied xy cell begins, among points sorted by cell."""
+
+    size: float
+    keys: Int64[np.ndarray, " cells"]
+    starts: Int64[np.ndarray, " cells+1"]
+
+    @staticmethod
+    def build(points: Float[np.ndarray, "n d"], size: float) -> tuple["CellIndex", Int64[np.ndarray, " n"]]:
+        """Returns the index, and the order to put the points in."""
+        keys = _key(cell_of(points[:, 0], size), cell_of(points[:, 1], size))
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+        return CellIndex(size, keys[starts], np.r_[starts, len(keys)]), order
+
+    def near(self, center: Float[np.ndarray, " d"], reach: float) -> Int64[np.ndarray, " rows"]:
+        """The rows of every cell that touches the square `center` ± `reach`, ascending."""
+        (west, south), (east, north) = cell_of(center[:2] - reach, self.size), cell_of(center[:2] + reach, self.size)
+        if east - west > len(self.keys):
+            return np.arange(self.starts[-1])
+        strips = np.arange(west, east + 1)
+        first = self.starts[np.searchsorted(self.keys, _key(strips, south))]
+        lengths = self.starts[np.searchsorted(self.keys, _key(strips, north), side="right")] - first
+        return np.arange(lengths.sum()) + np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
+
+
+def index_cell_size(bounds: Float[np.ndarray, "2 3"], count: int) -> float:
+    """A power of two, so that a few points more or less seldom change it."""
+    width, depth = (bounds[1] - bounds[0])[:2]
+    area = max(width * depth, max(width, depth) ** 2 / 1000, 1e-6)
+    return float(2 ** np.round(np.log2(area * _POINTS_PER_CELL / count) / 2))

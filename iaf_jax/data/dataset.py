@@ -1,0 +1,118 @@
+"""Opening a data set of any kind."""
+
+import logging
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from iaf_jax.data import folder, rooms, s3dis
+from iaf_jax.data.cache import StoredScene, store_all
+from iaf_jax.data.classes import Classes
+from iaf_jax.data.listing import Listing
+from iaf_jax.errors import UserError
+from iaf_jax.settings.schema import Data
+
+log = logging.getLogger(__name__)
+
+_LISTERS: dict[str, Callable[[Data], Listing]] = {
+    "s3dis": s3dis.list_rooms,
+    "folder": folder.list_scans,
+    "generated": rooms.list_generated,
+}
+_MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: list[StoredScene]
+    validation: list[StoredScene]
+    classes: Classes
+    channels: tuple[str, ...]
+    notes: list[str]  # What is missing or was repaired.
+
+
+def open_dataset(data: Data) -> Dataset:
+    listing = _list(data)
+    for part, sources in (("training", listing.train), ("validation", listing.validation)):
+        if not sources:
+            raise UserError(f"{data.root} has no {part} scenes. {' '.join(listing.notes)}")
+    scenes = store_all(listing.train + listing.validation)
+    train, validation = scenes[: len(listing.train)], scenes[len(listing.train) :]
+    classes = listing.classes or _classes_found(scenes, listing.ignore)
+    if not any(code in classes.codes for scene in train for code in scene.code_counts):
+        raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
+    channels = _shared_channels(scenes) if data.channels is None else data.channels
+    return _checked(Dataset(train, validation, classes, channels, _notes(listing, scenes)))
+
+
+def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], trained_on: list[str]) -> Dataset:
+    """The scenes on which to score a trained model: the validation split, or all of a folder of new scans."""
+    listing = _list(data)
+    sources = listing.validation
+    if listing.unsplit and [source.name for source in listing.train] != trained_on:
+        sources = listing.unsplit
+    if not sources:
+        raise UserError(f"{data.root} has no validation scenes. {' '.join(listing.notes)}")
+    if listing.classes:
+        known = dict(zip(classes.codes, classes.names, strict=True))
+        for code, name in zip(listing.classes.codes, listing.classes.names, strict=True):
+            if known.get(code, name).lower() not in (name.lower(), str(code)) and name in classes.names:
+                raise UserError(f"Code {code} is `{name}` in {data.root} but `{known[code]}` in the run. Recode it.")
+    scenes = store_all(sources)
+    ignore = {*classes.ignore, *listing.ignore} - set(classes.codes)
+    classes = msgspec.structs.replace(classes, ignore=tuple(sorted(ignore)))
+    return _checked(Dataset([], scenes, classes, channels, _notes(listing, scenes)))
+
+
+def _list(data: Data) -> Listing:
+    listing = _LISTERS[data.kind](msgspec.structs.replace(data, root=str(Path(data.root).expanduser())))
+    for note in listing.notes:
+        log.warning(note)
+    return listing
+
+
+def _notes(listing: Listing, scenes: list[StoredScene]) -> list[str]:
+    return list(dict.fromkeys([*listing.notes, *(note for scene in scenes for note in scene.notes)]))
+
+
+def _classes_found(scenes: list[StoredScene], ignore: tuple[int, ...]) -> Classes:
+    found = sorted({code for scene in scenes for code in scene.code_counts})
+    codes = tuple(code for code in found if code >= 0 and code not in ignore)
+    if len(codes) > _MOST_CLASSES:
+        raise UserError(
+            f"The labels of {scenes[0].origin_file.parent} take {len(codes):,} values, and the limit is "
+            f'{_MOST_CLASSES:,} classes. If they are object ids, name the right "label_field" in dataset.json.'
+        )
+    return Classes(codes, tuple(map(str, codes)), tuple(sorted({*found, *ignore, -1} - set(codes))))
+
+
+def _shared_channels(scenes: list[StoredScene]) -> tuple[str, ...]:
+    offered = dict.fromkeys(name for scene in scenes for name in scene.channels)
+    for name in list(offered):
+        if lacking := next((scene for scene in scenes if name not in scene.channels), None):
+            log.warning("Training without `%s`, which %s does not have.", name, lacking.origin_file)
+            del offered[name]
+    return tuple(offered)
+
+
+def _checked(dataset: Dataset) -> Dataset:
+    for scene in dataset.train + dataset.validation:
+        dataset.classes.check(scene.code_counts, scene.origin_file)
+        require_channels(dataset.channels, scene.channels, scene.origin_file)
+    return dataset
+
+
+def require_channels(needed: tuple[str, ...], present: tuple[str, ...], origin: object) -> None:
+    if missing := [name for name in needed if name not in present]:
+        raise UserError(
+            f"{origin} has no `{missing[0]}` channel, which the model reads. Use scans that have it, or a model "
+            "trained without it (--config.data.channels)."
+        )
+
+
+def summarise(scene: StoredScene) -> str:
+    """Enough to notice, on resuming, that a scene is no longer the same."""
+    return f"{scene.size} points, label digest {zlib.crc32(repr(scene.code_counts).encode()):08x}"

@@ -1,0 +1,60 @@
+"""A cloud made ready for cropping."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float64, Int32, Int64
+
+from iaf_jax.data.cells import CellIndex, body_bounds, index_cell_size
+
+# Local coordinates are rounded to 1/131072 m, which removes the noise that a map offset adds to their last
+# digits. A scan then gets the same crops wherever it lies.
+_STEPS_PER_METRE = 2**17
+
+
+class Scan(NamedTuple):
+    """What a reader returns."""
+
+    xyz: Float[np.ndarray, "n 3"]
+    channels: dict[str, np.ndarray]  # By the names in `settings.schema.Channel`, each [n, width].
+    codes: Int32[np.ndarray, " n"] | None = None
+    notes: tuple[str, ...] = ()  # Faults that the reader met.
+
+    def select(self, rows: np.ndarray) -> "Scan":
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return Scan(self.xyz[rows], channels, None if self.codes is None else self.codes[rows], self.notes)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The finite points of a scan, sorted by cell, relative to a local origin."""
+
+    points: np.ndarray  # Records of `xyz`, `row` (in the scan), `code` if labelled, and the channels.
+    index: CellIndex
+    origin: Float64[np.ndarray, " 3"] = field(default_factory=lambda: np.zeros(3))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @staticmethod
+    def of(scan: Scan) -> "Scene":
+        """The scan must have a finite point."""
+        rows = np.flatnonzero(np.isfinite(scan.xyz).all(axis=1))
+        xyz = scan.xyz.take(rows, axis=0).astype(np.float64, copy=False)
+        bounds = body_bounds(xyz)
+        xyz = np.rint((xyz - bounds[0]) * _STEPS_PER_METRE) / _STEPS_PER_METRE
+        index, order = CellIndex.build(xyz, index_cell_size(bounds, len(xyz)))
+        rows = rows[order]
+        columns = scan.channels | ({} if scan.codes is None else {"code": scan.codes})
+        layout = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
+        points = np.empty(len(rows), np.dtype([("xyz", "f8", (3,)), ("row", "u4", ()), *layout], align=True))
+        points["xyz"], points["row"] = xyz.take(order, axis=0), rows
+        for name, values in columns.items():
+            points[name] = values.take(rows, axis=0)
+        return Scene(points, index, bounds[0])
+
+    def column(self, center: Float[np.ndarray, " d"], size: float) -> Int64[np.ndarray, " rows"]:
+        """The points over the square of side `size` around `center`, ascending."""
+        rows, xyz = self.index.near(center, size / 2), self.points["xyz"]
+        return rows[(np.abs(xyz[rows, 0] - center[0]) <= size / 2) & (np.abs(xyz[rows, 1] - center[1]) <= size / 2)]

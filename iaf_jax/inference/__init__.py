@@ -1,0 +1,1 @@
+"""Labelling whole scenes with a trained network."""

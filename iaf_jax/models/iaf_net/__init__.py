@@ -1,0 +1,1 @@
+"""IAF-Net (Xu et al., AAAI 2021). docs/iaf-net.md lists where it departs from the paper."""

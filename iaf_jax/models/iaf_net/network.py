@@ -1,0 +1,111 @@
+"""IAF-Net's encoder, decoder and heads, put together."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, UInt32
+
+from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
+from iaf_jax.models.iaf_net.correlations import Correlations
+from iaf_jax.models.iaf_net.encoder import Aggregation, GlobalBranch, eigen_scale, nearest_few
+from iaf_jax.models.iaf_net.focalisation import Focalisation, mine, mined_capacity
+from iaf_jax.models.layers import Head, Unit, take
+from iaf_jax.models.norm import Mode
+from iaf_jax.models.pyramid import fps_capacities, fps_pyramid
+from iaf_jax.ops import Indices, interpolate, knn, three_nearest
+from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.settings.networks import IafNetOptions
+
+
+class IafNet(Network):
+    """Layer names count levels from 1, the finest, as the paper does."""
+
+    options: IafNetOptions
+
+    @property
+    def aux_weights(self) -> dict[int, float]:
+        return {depth: weight for depth, weight in enumerate(self.options.aux_weights) if weight}
+
+    @nn.nowrap
+    def capacities(self, points: int) -> tuple[int, ...]:
+        return fps_capacities(points, len(self.options.widths))
+
+    @nn.nowrap
+    def geometry(
+        self,
+        xyz: Float[AnyArray, "points 3"],
+        valid: Bool[AnyArray, " points"],
+        key: UInt32[AnyArray, " 2"],
+        capacities: tuple[int, ...],
+    ) -> Geometry:
+        pyramid, levels = fps_pyramid(xyz, valid, capacities), []
+        for depth, ((points, kept, source), sizes) in enumerate(zip(pyramid, self.options.scales, strict=True)):
+            neighbors = knn(points, kept, k=max(sizes))
+            up = three_nearest(*pyramid[depth + 1][:2], points, kept) if depth + 1 < len(pyramid) else None
+            scales = tuple(eigen_scale(points, kept, neighbors, k) for k in sizes)
+            levels.append(Level(points, kept, source, neighbors, up=up, extra=scales))
+        return Geometry(tuple(levels), levels[0].source, namespace(xyz).zeros((), bool), key)
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
+        options, levels, mode = self.options, geometry.levels, Mode(train, self.dtype, self.axis_name)
+        channels = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
+        inputs = [jnp.concatenate([level.xyz, own], axis=-1) for level, own in zip(levels, channels, strict=True)]
+        encoded = self._encode(channels, levels, mode)
+        aux_logits, views = {}, {}
+
+        def classify(y: Array, depth: int, name: str) -> Array:
+            return Head(self.classes, mode, dropout=options.dropout, name=name)(y, levels[depth].valid, geometry.key)
+
+        def predict_stage(y: Array, depth: int) -> None:
+            if options.focalisation or options.aux_weights[depth]:
+                aux_logits[depth] = classify(y, depth, f"head{depth + 1}")
+
+        top = len(levels) - 1
+        predict_stage(encoded[top], top)
+        y = jnp.concatenate([inputs[top], encoded[top]], axis=-1)
+        summary = GlobalBranch(options.widths[top], mode, name="global")(y, levels[top].valid)
+        y = jnp.concatenate([jnp.repeat(summary[:, None], y.shape[1], axis=1), y], axis=-1)
+        for depth in reversed(range(top)):
+            level, name = levels[depth], f"dec{depth + 1}"
+            y = jnp.concatenate([inputs[depth], encoded[depth], jax.vmap(interpolate)(y, level.up)], axis=-1)
+            y = Unit(options.widths[depth + 1], mode, bias=True, name=f"{name}_mlp1")(y, level.valid)
+            y = Unit(options.widths[depth], mode, bias=True, name=f"{name}_mlp2")(y, level.valid)
+            if options.focalisation:
+                coarse = jax.vmap(interpolate)(jax.nn.log_softmax(aux_logits[depth + 1]), level.up)
+                views[f"mined{depth + 1}"] = mined = self._mine((inputs[depth], coarse, y), geometry, depth)
+                y = Focalisation(mode, name=name)(y, coarse, level.valid, mined)
+            predict_stage(y, depth)
+        if options.correlations:
+            sampled = levels[options.context_level - 1]
+            context = Indices(sampled.source, sampled.valid)
+            y = Correlations(mode, name="correlations")(y, levels[0].valid, self._first_scale(geometry, 0), context)
+        return Output(classify(y, 0, "head"), y, aux_logits, jnp.zeros(()), views)
+
+    @nn.nowrap
+    def _encode(self, channels: list[Array], levels: tuple[Level, ...], mode: Mode) -> list[Array]:
+        encoded: list[Array] = []
+        for depth, (level, width) in enumerate(zip(levels, self.options.widths, strict=True)):
+            x = encoded[-1] if encoded else None
+            if x is not None:
+                x = take(x, level.source) if depth == 1 else x[:, : level.valid.shape[1]]  # See `fps_pyramid`.
+            block = partial(Aggregation, width, self.options.pooling == "attentive", mode)
+            scales = [
+                block(name=f"enc{depth + 1}_scale{number}")(x, channels[depth], level, scale)
+                for number, scale in enumerate(level.extra, 1)
+            ]
+            encoded.append(sum(scales[1:], scales[0]))
+        return encoded
+
+    @nn.nowrap
+    def _first_scale(self, geometry: Geometry, depth: int) -> Indices:
+        return nearest_few(geometry.levels[depth].neighbors, self.options.neighbors[depth][0])
+
+    @nn.nowrap
+    def _mine(self, signals: tuple[Array, Array, Array], geometry: Geometry, depth: int) -> Indices:
+        options, valid = self.options, geometry.levels[depth].valid
+        draws = example_uniform(geometry.key, depth, (mined_capacity(valid.shape[1], options.tau),))
+        choose = partial(mine, mu=options.mu, tau=options.tau, random_fraction=options.random_fraction)
+        return jax.vmap(choose)(signals, valid, self._first_scale(geometry, depth), draws)

@@ -1,0 +1,150 @@
+"""Layers that the networks share. All work on [batch, rows, ...]."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+
+from iaf_jax.models.contract import example_uniform
+from iaf_jax.models.norm import BatchNorm, Mode
+from iaf_jax.ops import gather
+from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
+from iaf_jax.ops.attention import product
+
+_MOST_VALUES_KEPT = 2**23
+
+# PyTorch's default, with which the papers' learning rates were chosen.
+weight_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+def project(x: Float[Array, "*rows a"], weight: Float[Array, "a b"], mode: Mode) -> Float[Array, "*rows b"]:
+    flat = product("na,ab->nb", x.reshape(-1, x.shape[-1]).astype(mode.dtype), weight)
+    return flat.reshape(*x.shape[:-1], -1)
+
+
+def flat_index(index: Int[Array, "batch *slots"], rows: int) -> Int[Array, "batch *slots"]:
+    """Turns indices into each cloud's `rows` into indices into the whole batch's."""
+    return index + rows * jax.lax.broadcasted_iota(index.dtype, index.shape, 0)
+
+
+def flatten(x: Shaped[Array, "batch n *rest"]) -> Shaped[Array, "rows *rest"]:
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+
+
+def take(x: Shaped[Array, "batch n *rest"], index: Int[Array, "batch *slots"]) -> Shaped[Array, "batch ..."]:
+    """Each cloud's own rows."""
+    return gather(flatten(x), flat_index(index, x.shape[1]))
+
+
+def masked_max(x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Float[Array, "n c"]:
+    """The largest of the valid slots, or zero if there is none."""
+    return jnp.where(valid.any(axis=1, keepdims=True), jnp.where(valid[..., None], x, -jnp.inf).max(axis=1), 0)
+
+
+def softmax_pool(scores: Float[Array, "n k c"], x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Array:
+    """Sums each channel over the valid slots, weighted by the softmax of its scores."""
+    scores = jnp.where(valid[..., None], scores.astype(jnp.promote_types(scores.dtype, jnp.float32)), -1e30)
+    return jnp.where(valid.any(axis=1, keepdims=True), _softmax_pool(scores, x.astype(scores.dtype)), 0)
+
+
+def _pool_forward(scores: Array, x: Array) -> tuple[Array, tuple[Array, ...]]:
+    weights = jnp.exp(scores - scores.max(axis=1, keepdims=True))
+    total = weights.sum(axis=1)
+    pooled = (weights * x).sum(axis=1) / total
+    return pooled, (weights, total, x, pooled)
+
+
+def _pool_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array]:
+    weights, total, x, pooled = saved
+    d_x = weights * (cotangent / total)[:, None]
+    return d_x * (x - pooled[:, None]), d_x
+
+
+@jax.custom_vjp
+def _softmax_pool(scores: Array, x: Array) -> Array:
+    return _pool_forward(scores, x)[0]
+
+
+_softmax_pool.defvjp(_pool_forward, _pool_backward)
+
+
+def over_neighborhoods(
+    module: nn.Module, reduce: Callable[[Any, Any], Array], rows: Any, *, mode: Mode, values_per_row: int
+) -> Float[Array, "batch n c"]:
+    """Applies `reduce(module, rows)` to [batch, n, ...] arrays with those two axes merged.
+
+    Inference goes chunk by chunk, so that no [n, k, c] array leaves the cache. Training cannot, as BatchNorm
+    needs all the rows at each layer; there, large arrays are rebuilt in the backward pass instead of kept.
+    """
+    batch, count = jax.tree.leaves(rows)[0].shape[:2]
+    rows = jax.tree.map(flatten, rows)
+    size = rows_per_chunk(batch * count, values_per_row)
+    if mode.train and batch * count * values_per_row > _MOST_VALUES_KEPT:
+        reduce = nn.remat(reduce)
+    if mode.train or module.is_initializing() or size == batch * count:
+        return reduce(module, rows).reshape(batch, count, -1)
+    scan = nn.scan(
+        lambda module, _, chunk: (None, reduce(module, chunk)),
+        variable_broadcast=True,
+        check_constancy_invariants=False,
+    )
+    _, chunks = scan(module, None, jax.tree.map(lambda x: split_rows(x, size), rows))
+    return join_rows(chunks, batch * count).reshape(batch, count, -1)
+
+
+class Linear(nn.Module):
+    width: int
+    mode: Mode
+    bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows a"]) -> Float[Array, "*rows width"]:
+        y = project(x, self.param("weight", weight_init, (x.shape[-1], self.width), jnp.float32), self.mode)
+        if not self.bias:
+            return y
+        return y + jnp.broadcast_to(self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32), y.shape)
+
+
+class Unit(nn.Module):
+    """Linear, BatchNorm, leaky ReLU."""
+
+    width: int
+    mode: Mode
+    slope: float = 0.0
+    bias: bool = False
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows a"], valid: Bool[Array, "*rows"]) -> Float[Array, "*rows width"]:
+        linear, norm = Linear(self.width, self.mode, self.bias), BatchNorm(self.mode, self.slope, self.initial_scale)
+        nn.share_scope(self, linear)
+        nn.share_scope(self, norm)
+        return norm(linear(x), valid)
+
+
+class Head(nn.Module):
+    """A classifier with one hidden layer."""
+
+    classes: int
+    mode: Mode
+    width: int = 32
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch n c"], valid: Bool[Array, "batch n"], keys: UInt32[Array, "batch 2"]
+    ) -> Float[Array, "batch n classes"]:
+        x = Unit(self.width, self.mode, bias=True, name="hidden")(x, valid)
+        if self.mode.train and self.dropout:
+            kept = example_uniform(keys, purpose_of(self), x.shape[1:]) >= self.dropout
+            x = jnp.where(kept, x / (1 - self.dropout), 0)
+        return Linear(self.classes, self.mode, name="out")(x)
+
+
+def purpose_of(module: nn.Module) -> int:
+    """A number that sets one module's random draws apart from another's."""
+    return zlib.crc32("/".join(module.path).encode())

@@ -1,0 +1,26 @@
+"""Point-cloud operations: pure functions on one cloud in a fixed-size buffer with a validity mask.
+
+Padding rows may hold anything, NaN included. The searches follow their input: JAX arrays are searched by
+compiled XLA on their device, NumPy arrays by a kd-tree on the host. Both are exact and agree up to ties.
+"""
+
+from iaf_jax.ops.attention import attention
+from iaf_jax.ops.eigenvalues import neighborhood_eigenvalues, symmetric_eigenvalues
+from iaf_jax.ops.fps import fps
+from iaf_jax.ops.indices import Indices, gather, top_k
+from iaf_jax.ops.interpolation import Interpolation, interpolate, three_nearest
+from iaf_jax.ops.knn import knn
+
+__all__ = [
+    "Indices",
+    "Interpolation",
+    "attention",
+    "fps",
+    "gather",
+    "interpolate",
+    "knn",
+    "neighborhood_eigenvalues",
+    "symmetric_eigenvalues",
+    "three_nearest",
+    "top_k",
+]

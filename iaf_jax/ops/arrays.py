@@ -1,0 +1,39 @@
+"""What lets one function serve NumPy and JAX arrays, and work through a large array in pieces."""
+
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Shaped
+
+if TYPE_CHECKING:
+    AnyArray = Any  # A union would make the checker demand that each result suit both libraries.
+else:
+    AnyArray = jax.Array | np.ndarray
+
+
+def namespace(array: AnyArray) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else jnp
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def rows_per_chunk(rows: int, values_per_row: int) -> int:
+    """Sizes a chunk to stay in a CPU's cache, or to keep an accelerator busy in bounded memory."""
+    budget = 2**18 if on_cpu() else 2**26
+    return min(rows, max(64, 1 << (max(1, budget // values_per_row).bit_length() - 1)))
+
+
+def split_rows(x: Shaped[jax.Array, "n *rest"], size: int) -> Shaped[jax.Array, "chunks size *rest"]:
+    """Cuts the first axis into chunks, filling the last one with zeros."""
+    padding = [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)
+    return jnp.pad(x, padding).reshape(-1, size, *x.shape[1:])
+
+
+def join_rows(x: Shaped[jax.Array, "chunks size *rest"], rows: int) -> Shaped[jax.Array, "n *rest"]:
+    """Undoes `split_rows`."""
+    return x.reshape(-1, *x.shape[2:])[:rows]

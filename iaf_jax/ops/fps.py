@@ -1,0 +1,40 @@
+"""Farthest point sampling."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from iaf_jax.ops import kdtree
+from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.indices import Indices
+
+
+def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: int) -> Indices:
+    """Picks `count` distinct valid points, each the farthest from those before it.
+
+    It starts at the first valid point, and ties go to the lower index. Every prefix is a sample too.
+    """
+    if not isinstance(points, np.ndarray):
+        return _fps_on_device(points, valid, count)
+    rows, index = np.flatnonzero(valid), np.zeros(count, np.int32)
+    if len(rows):
+        index[: len(rows)] = rows[kdtree.farthest(kdtree.build(points[rows]), min(count, len(rows)))]
+    return Indices(index, np.arange(count) < len(rows))
+
+
+@partial(jax.jit, static_argnames="count")
+def _fps_on_device(points: Float[Array, "n 3"], valid: Bool[Array, " n"], count: int) -> Indices:
+    axes = jnp.where(valid, jax.lax.stop_gradient(points).T, 0)
+
+    def pick(gaps: Float[Array, " n"], _: None) -> tuple[Float[Array, " n"], Array]:
+        farthest = jnp.argmax(gaps)
+        gaps = jnp.minimum(gaps, sum(jnp.square(axis - axis[farthest]) for axis in axes))
+        # Below its duplicates' zero, so that it is never picked again.
+        return jnp.where(jnp.arange(len(gaps)) == farthest, -1, gaps), farthest
+
+    _, index = jax.lax.scan(pick, jnp.where(valid, jnp.inf, -1).astype(points.dtype), length=count)
+    filled = jnp.arange(count) < valid.sum()
+    return Indices(jnp.where(filled, index, 0).astype(jnp.int32), filled)

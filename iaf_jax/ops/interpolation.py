@@ -1,0 +1,34 @@
+"""Carrying values from a coarse cloud to a fine one."""
+
+from typing import NamedTuple
+
+from jaxtyping import Bool, Float, Int
+
+from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.indices import gather
+from iaf_jax.ops.knn import knn
+
+
+class Interpolation(NamedTuple):
+    index: Int[AnyArray, "*fine k"]
+    weight: Float[AnyArray, "*fine k"]  # Sums to 1, or is all zero for padding rows.
+
+
+def three_nearest(
+    coarse: Float[AnyArray, "m 3"],
+    coarse_valid: Bool[AnyArray, " m"],
+    fine: Float[AnyArray, "n 3"],
+    fine_valid: Bool[AnyArray, " n"],
+) -> Interpolation:
+    """Weights each fine point's three nearest coarse points by their inverse squared distance."""
+    xp = namespace(coarse)
+    index, found = knn(coarse, coarse_valid, k=3, queries=fine, query_valid=fine_valid)
+    offsets = xp.where(found[..., None], gather(coarse, index) - fine[:, None], 0)
+    weight = xp.where(found, 1 / xp.maximum(xp.square(offsets).sum(axis=-1), 1e-10), 0)
+    return Interpolation(index, weight / xp.where(found[:, :1], weight.sum(axis=1, keepdims=True), 1))
+
+
+def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[AnyArray, "n c"]:
+    """The weighted mean of coarse values at each fine point."""
+    weight = link.weight[..., None]
+    return (namespace(values).where(weight > 0, gather(values, link.index), 0) * weight).sum(axis=-2)

@@ -1,0 +1,42 @@
+"""Exact nearest neighbours in three dimensions, be they positions or eigenvalues."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from iaf_jax.ops import kdtree
+from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.indices import Indices
+from iaf_jax.ops.tile_search import search_tiles
+
+
+def knn(
+    points: Float[AnyArray, "n 3"],
+    valid: Bool[AnyArray, " n"],
+    *,
+    k: int,
+    queries: Float[AnyArray, "m 3"] | None = None,
+    query_valid: Bool[AnyArray, " m"] | None = None,
+) -> Indices:
+    """Finds each query's `k` nearest valid points, nearest first, as [m, k] slots.
+
+    Without `queries` the points ask, and each finds itself or a duplicate first. Slots are empty for padding
+    queries, and where there are fewer than `k` points. Valid rows must be finite.
+    """
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}.")
+    for array in (points, queries):
+        if array is not None and array.shape[1:] != (3,):
+            raise ValueError(f"Expected an array of shape [n, 3], not {list(array.shape)}.")
+    if queries is None:
+        query_valid = valid
+    elif query_valid is None:
+        query_valid = np.ones(len(queries), bool)
+    if not isinstance(points, np.ndarray):
+        return search_tiles(points, valid, queries, query_valid, k)
+
+    rows, asking = np.flatnonzero(valid).astype(np.int32), np.flatnonzero(query_valid)
+    index, filled = np.zeros((len(query_valid), k), np.int32), min(k, len(rows))
+    if filled:
+        found = kdtree.nearest(kdtree.build(points[rows]), None if queries is None else queries[asking], filled)
+        index[asking, :filled] = found if len(rows) == len(points) else rows.take(found)
+    return Indices(index, query_valid[:, None] & (np.arange(k) < filled))

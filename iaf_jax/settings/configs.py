@@ -1,0 +1,84 @@
+"""From a config file and command-line overrides to checked `Settings`."""
+
+import ast
+import difflib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from iaf_jax.errors import UserError
+from iaf_jax.settings.presets import preset
+from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_LIMITS = ("train.steps", "train.minutes")
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def base_config(model: str) -> ConfigDict:
+    """A model's preset, for a config file to adjust and return."""
+    return ConfigDict(to_plain(preset(model)), type_safe=False)
+
+
+def find_config(name: str) -> Path:
+    """A config file by its path, or a shipped one by its bare name."""
+    folders = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
+    shipped = {path.stem: path for folder in reversed(folders) for path in sorted(folder.glob("*.py"))}
+    if name in shipped:
+        return shipped[name]
+    if Path(name).is_file():
+        return Path(name)
+    raise UserError(f"There is no config `{name}`. Give the path of a config file, or one of: {', '.join(shipped)}.")
+
+
+def split_spec(spec: str) -> tuple[str, str]:
+    """The config and the model of `config:model`. The model is empty if there is none."""
+    name, colon, model = spec.rpartition(":")
+    return (name, model) if colon and not set(model) & set("/\\") else (spec, "")
+
+
+def load_settings(spec: str, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Reads `config` or `config:model`, then applies overrides by dotted key."""
+    name, model = split_spec(spec)
+    path = find_config(name)
+    try:
+        values = runpy.run_path(str(path))["get_config"](*filter(None, [model])).to_dict()
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{path} must define get_config(model), returning a ConfigDict, but: {error!r}") from error
+    return override(from_plain(values, str(path)), overrides or {})
+
+
+def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """Changes keys. Text is read as a Python literal unless the key holds text."""
+    values = to_plain(settings)
+    known = flatten_keys(values)
+    if any(key in overrides for key in _LIMITS):  # A limit replaces the preset's, whichever kind that is.
+        overrides = dict.fromkeys(_LIMITS) | dict(overrides)
+    for key, value in overrides.items():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean `{close[0]}`?" if close else "docs/configuration.md lists the keys."
+            raise UserError(f"The config has no key `{key}`. {hint}")
+        *sections, leaf = key.split(".")
+        section = values
+        for name in sections:
+            section = section[name]
+        section[leaf] = _parse(value, known[key]) if isinstance(value, str) else value
+    return from_plain(values)
+
+
+def _parse(text: str, current: Any) -> Any:
+    if isinstance(current, str):
+        return text
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return [word.strip() for word in text.strip("()[]").split(",") if word.strip()]  # Names need no quotes.
+    return int(value) if isinstance(value, float) and value.is_integer() else value  # Counts may be typed as 2e5.

@@ -1,0 +1,43 @@
+"""metrics.jsonl, validation.jsonl and TensorBoard events."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from tensorboardX import SummaryWriter
+
+from iaf_jax.files import replacing
+from iaf_jax.storage.run_folder import RunFolder
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The whole rows of a log. A crash may have cut the last one short."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+class Logs:
+    """Appends to a run's logs, less the rows after `step`, which the run is about to repeat."""
+
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._files = {"train": folder.metrics_file, "validation": folder.validation_file}
+        for path in self._files.values():
+            kept = [row for row in read_rows(path) if row["step"] <= step]
+            with replacing(path) as temporary:
+                temporary.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        self._events = SummaryWriter(
+            str(folder.tensorboard), purge_step=step + 1, flush_secs=10, filename_suffix=f".{os.getpid()}"
+        )
+
+    def __enter__(self) -> "Logs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+
+    def write(self, kind: str, step: int, values: dict[str, Any]) -> None:
+        with self._files[kind].open("a") as file:
+            file.write(json.dumps({"step": step, **values}, allow_nan=False) + "\n")
+        for name, value in values.items():
+            if isinstance(value, float):
+                self._events.add_scalar(f"{kind}/{name}", value, step)

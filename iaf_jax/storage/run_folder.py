@@ -1,0 +1,108 @@
+"""The layout of a run folder. It holds JSON and arrays only, so opening one never runs code from it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from iaf_jax.data.classes import Classes
+from iaf_jax.errors import UserError
+from iaf_jax.files import write_json
+from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
+
+FORMAT_VERSION = 1
+
+# Keys that may differ on resuming: they change when a run stops or how it is watched, not what a step does.
+_FREE_KEYS = (
+    "data.root",
+    "eval.",
+    "geometry",
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.minutes",
+    "train.steps",
+    "train.validations",
+)
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """What the data told the run."""
+
+    classes: Classes
+    channels: tuple[str, ...]
+    train_scenes: dict[str, str]  # By name, a summary of each one's points and labels.
+    format_version: int = FORMAT_VERSION
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config_file = self.path / "config.json"
+        self.manifest_file = self.path / "run.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.validation_file = self.path / "validation.jsonl"
+        self.results_file = self.path / "results.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
+
+    def read(self) -> tuple[Settings, Manifest]:
+        if not self.manifest_file.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no run.json. Pass the --workdir of a training run.")
+        stored = _read_object(self.manifest_file)
+        if stored.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{self.manifest_file} has format version {stored.get('format_version')}, and this release reads "
+                f"version {FORMAT_VERSION}. Upgrade iaf_jax."
+            )
+        try:
+            manifest = msgspec.convert(stored, Manifest)
+        except msgspec.ValidationError as error:
+            raise UserError(f"{self.manifest_file} is damaged: {error}. Restore it from a copy.") from None
+        return from_plain(_read_object(self.config_file), str(self.config_file)), manifest
+
+    def has_checkpoint(self) -> bool:
+        return any(step.name.isdigit() for step in self.checkpoints.glob("*"))
+
+    @contextmanager
+    def claim(self, settings: Settings, manifest: Manifest) -> Iterator[None]:
+        """Holds the folder for one training process, after checking that it would continue the same run."""
+        ours = (self.config_file, self.metrics_file, self.validation_file, self.results_file, self.checkpoints)
+        is_run = self.manifest_file.exists() and "format_version" in _read_object(self.manifest_file)
+        if not is_run and (taken := next((path for path in (self.manifest_file, *ours) if path.exists()), None)):
+            raise UserError(f"{taken} exists but is not part of a run, and would be replaced. Choose another --workdir.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}. Stop it, or choose another --workdir.") from None
+        with lock:
+            if self.has_checkpoint():
+                self._refuse_changes(settings, manifest)
+            write_json(self.manifest_file, msgspec.to_builtins(manifest))
+            write_json(self.config_file, to_plain(settings))
+            yield
+
+    def _refuse_changes(self, settings: Settings, manifest: Manifest) -> None:
+        old, new = (
+            flatten_keys(to_plain(config) | msgspec.to_builtins(data))
+            for config, data in (self.read(), (settings, manifest))
+        )
+        changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE_KEYS)]
+        if changed:
+            lines = [f"  {key}: {old.get(key)} -> {new.get(key)}" for key in changed[:8]]
+            lines += [f"  and {len(changed) - 8} more"] * (len(changed) > 8)
+            raise UserError(
+                "\n".join([f"{self.path} holds a run with another model, recipe or data:", *lines])
+                + "\nUndo that to resume it, or choose another --workdir to start afresh."
+            )
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}. Restore it from a copy.") from None

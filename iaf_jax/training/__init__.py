@@ -1,0 +1,1 @@
+"""Training: the step, its optimiser, and the loop around them."""

@@ -1,0 +1,91 @@
+"""One training step, as a pure function that computes the same on any number of devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from iaf_jax import parallel
+from iaf_jax.batching import Batch, geometry_of, initial_variables
+from iaf_jax.data.classes import IGNORED
+from iaf_jax.models.contract import Geometry, Network, Output
+from iaf_jax.models.layers import take
+from iaf_jax.settings.schema import Settings
+from iaf_jax.training.optimizer import build_optimizer, build_schedule
+
+
+class State(NamedTuple):
+    variables: Any  # Flax's `params` and `batch_stats`.
+    optimizer: Any
+
+
+class StepMetrics(NamedTuple):
+    loss: Float[Array, ""]
+    correct: Int[Array, ""]
+    labelled: Int[Array, ""]
+    rate: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    finite: Bool[Array, ""]  # Otherwise the step left the state as it was.
+
+
+def initial_state(network: Network, settings: Settings, batch: Batch, seed: int | Int[Array, ""]) -> State:
+    variables = initial_variables(network, batch, seed)
+    return State(variables, build_optimizer(settings.optimizer).init(variables["params"]))
+
+
+def level_labels(geometry: Geometry, labels: Int[Array, "batch points"], depth: int) -> Int[Array, "batch n"]:
+    level = geometry.levels[depth]
+    return jnp.where(level.valid, take(labels, level.source), IGNORED)
+
+
+def loss_share(
+    network: Network, output: Output, geometry: Geometry, labels: Int[Array, "batch points"], smoothing: float = 0.0
+) -> Float[Array, ""]:
+    """This device's part of the multi-stage loss: the parts of all devices add up to it."""
+
+    def cross_entropy(logits: Array, depth: int) -> Array:
+        truth = level_labels(geometry, labels, depth)
+        labelled = truth != IGNORED
+        targets = optax.smooth_labels(jax.nn.one_hot(truth, logits.shape[-1], dtype=logits.dtype), smoothing)
+        losses = optax.softmax_cross_entropy(jnp.where(labelled[..., None], logits, 0), targets)
+        return jnp.where(labelled, losses, 0).sum() / jnp.maximum(_total(network, labelled.sum()), 1)
+
+    stages = (weight * cross_entropy(output.aux_logits[depth], depth) for depth, weight in network.aux_weights.items())
+    return cross_entropy(output.logits, 0) + sum(stages) + output.penalty
+
+
+def update(
+    network: Network, settings: Settings, state: State, batch: Batch, ticks: Int[Array, ""]
+) -> tuple[State, StepMetrics]:
+    geometry, params = geometry_of(network, batch), state.variables["params"]
+
+    def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:
+        variables = state.variables | {"params": params}
+        output, statistics = network.apply(variables, batch.features, geometry, True, mutable="batch_stats")
+        loss = loss_share(network, output, geometry, batch.labels, settings.train.label_smoothing)
+        return loss, (output.logits, statistics)
+
+    (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+    truth = level_labels(geometry, batch.labels, 0)
+    counts = (logits.argmax(axis=-1) == truth).sum(), (truth != IGNORED).sum()
+    loss, gradients, (correct, labelled) = _total(network, (loss, gradients, counts))
+
+    rate, norm = jnp.asarray(build_schedule(settings.optimizer)(ticks)), optax.tree.norm(gradients)
+    direction, optimizer = build_optimizer(settings.optimizer).update(gradients, state.optimizer, params)
+    params = optax.apply_updates(params, optax.tree.scale(-rate, direction))
+    finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+    state = optax.tree.where(finite, State(state.variables | statistics | {"params": params}, optimizer), state)
+    return state, StepMetrics(loss, correct, labelled, rate, norm, finite)
+
+
+def compile_update(network: Network, settings: Settings) -> Callable[[State, Batch, int], tuple[State, StepMetrics]]:
+    """`update` over all devices, for batches from `parallel.shard`."""
+    return parallel.map_update(partial(update, network.clone(axis_name=parallel.AXIS), settings))
+
+
+def _total(network: Network, values: Any) -> Any:
+    return values if network.axis_name is None else jax.lax.psum(values, network.axis_name)

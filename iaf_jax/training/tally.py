@@ -1,0 +1,46 @@
+"""What the steps since the last log line add up to."""
+
+from typing import Any
+
+import msgspec
+
+from iaf_jax.training.step import StepMetrics
+
+
+class Tally(msgspec.Struct):
+    """Checkpointed with the weights, so that a resumed run logs the same rows."""
+
+    steps: int = 0
+    loss: float = 0.0
+    gradient_norm: float = 0.0
+    correct: int = 0
+    labelled: int = 0
+    rate: float = 0.0
+
+    def add(self, metrics: StepMetrics) -> None:
+        self.rate = float(metrics.rate)
+        if metrics.finite:
+            self.steps += 1
+            self.loss += float(metrics.loss)
+            self.gradient_norm += float(metrics.gradient_norm)
+            self.correct += int(metrics.correct)
+            self.labelled += int(metrics.labelled)
+
+    def means(self) -> dict[str, Any]:
+        return {
+            "loss": self.loss / self.steps if self.steps else None,
+            "accuracy": 100 * self.correct / self.labelled if self.labelled else None,
+            "learning_rate": self.rate,
+            "gradient_norm": self.gradient_norm / self.steps if self.steps else None,
+        }
+
+
+class Record(msgspec.Struct):
+    """Where a run stands."""
+
+    step: int = 0
+    seconds: float = 0.0
+    stepping_seconds: float = 0.0
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
+    tally: Tally = msgspec.field(default_factory=Tally)
