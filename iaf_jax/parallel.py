@@ -31,8 +31,8 @@ def replicated() -> NamedSharding:
 
 
 def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
-    """Maps `update(state, batch, progress)`, whose results are the same on every device. It consumes the state."""
-    return jax.pmap(update, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
+    """Maps `update(state, batch, class_weights, progress)`, whose results are the same on every device. It consumes the state."""
+    return jax.pmap(update, AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0)
 
 
 def map_forward(forward: Callable[..., Any]) -> Callable[..., Any]:

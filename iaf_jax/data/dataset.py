@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from jaxtyping import Float32
 
 from iaf_jax.data import folder, rooms, s3dis
 from iaf_jax.data.cache import StoredScene, store_all
@@ -32,6 +34,12 @@ class Dataset:
     classes: Classes
     channels: tuple[str, ...]
     notes: list[str]  # What is missing or was repaired.
+
+    def class_weights(self, balance: float) -> Float32[np.ndarray, " classes"]:
+        """Each class's share of the training points to the power of minus `balance`."""
+        counts = np.array([sum(scene.code_counts.get(code, 0) for scene in self.train) for code in self.classes.codes])
+        # The floor keeps a class with a handful of points from taking over.
+        return ((counts / counts.sum() + 0.005) ** -balance).astype(np.float32)
 
 
 def open_dataset(data: Data) -> Dataset:

@@ -25,7 +25,7 @@ def score_scenes(segmenter: Segmenter, dataset: Dataset, protocol_name: str | No
     """Scores every point of the validation scenes, pooled in one matrix."""
     classes, protocol = dataset.classes, segmenter.protocol(protocol_name)
     matrix = np.zeros((len(classes), len(classes)), np.int64)
-    for stored in tqdm(dataset.validation, "Scoring", unit="scene", leave=False, delay=5, mininterval=2):
+    for stored in tqdm(dataset.validation, "Scoring", unit="scene", leave=False, delay=2, disable=None):
         scene = stored.open()
         predicted, _ = segmenter.label_scene(scene, protocol)
         matrix += confusion_matrix(classes.numbers(scene.points["code"]), predicted, len(classes))

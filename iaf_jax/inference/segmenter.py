@@ -116,7 +116,7 @@ class Segmenter:
 
         votes = Votes(scene.points["xyz"], len(self.classes))
         groups = [visits[start : start + size] for start in range(0, len(visits), size)]
-        for batch, ballots in tqdm(prefetch(prepare, groups), "Labelling", len(groups), leave=False, delay=5, mininterval=2):
+        for batch, ballots in tqdm(prefetch(prepare, groups), "Labelling", len(groups), leave=False, delay=2, disable=None):
             results = parallel.unshard(self._forward(self.variables, batch))
             for (rows, weights), result in zip(ballots, results, strict=False):
                 votes.add(rows, result[: len(rows)], weights)

@@ -20,9 +20,9 @@ class Indices(NamedTuple):
 
 def gather(rows: Shaped[AnyArray, "n *rest"], index: Int[AnyArray, "*slots"]) -> Shaped[AnyArray, "..."]:
     """`rows[index]`, for indices known to be in range."""
-    if isinstance(rows, np.ndarray):
+    if isinstance(rows, np.ndarray) and isinstance(index, np.ndarray):
         return rows.take(index, axis=0)
-    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(rows).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @partial(jax.jit, static_argnames="k")

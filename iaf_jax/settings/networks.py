@@ -18,6 +18,7 @@ class IafNetOptions(Section, frozen=True, tag_field="kind", tag="iaf_net"):
     context_level: Count = 1  # The non-local correlation attends to the points of this level.
     aux_weights: tuple[NonNegative, ...] = (0.1, 0.1, 0.1, 0.1, 0.1)  # From the finest level up.
     dropout: Rate = 0.5
+    spacing: Positive | None = None  # The first level's unit for offsets and eigenvalues, doubling at each level.
 
     def __post_init__(self) -> None:
         if len(self.widths) < 2 or min(self.widths) < 2:

@@ -19,11 +19,12 @@ _SMALL = [
             context_level=3,
             tau=8,
             dropout=0.0,
+            spacing=0.1,
         ),
         crop=Crop(points=2048, replace=False, origin="floor", scenes="by_size"),
         augment=Augment(flip=True, scale=0.1, color_jitter=0.2),
         optimizer=Optimizer(rate=8e-3, schedule="cosine", warmup=0.05, weight_decay=0.02),
-        train=Train(batch_size=4, minutes=20, checkpoint_every=200, validations=2, label_smoothing=0.1),
+        train=Train(batch_size=4, minutes=20, checkpoint_every=200, validations=2, label_smoothing=0.1, class_balance=0.5),
     ),
 ]
 

@@ -36,7 +36,7 @@ class Augment(Section, frozen=True):
 
 
 class Optimizer(Section, frozen=True):
-    kind: Literal["adam", "sgd"] = "adam"
+    kind: Literal["adam", "sgd", "muon"] = "adam"
     rate: Positive = 1e-3
     schedule: Literal["step", "cosine"] = "step"
     decay: Positive = 0.5  # A step schedule multiplies the rate by this ...
@@ -54,6 +54,7 @@ class Train(Section, frozen=True):
     checkpoint_every: Count = 1000
     validations: Count = 10  # Evenly spread, the last at the end.
     label_smoothing: Rate = 0.0
+    class_balance: Share = 0.0  # A class's loss is weighted by its frequency to the power of minus this.
 
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:

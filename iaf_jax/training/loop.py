@@ -43,8 +43,10 @@ class Trainer:
         self._settings, self._dataset, self._segmenter, self._checkpoints = settings, dataset, segmenter, checkpoints
         self._sampler, self._batcher = Sampler(dataset, settings), segmenter.batcher
         self._update = compile_update(segmenter.network, settings)
+        self._class_weights = dataset.class_weights(settings.train.class_balance)
         self._state, self.record = self._restore_or_start()
         self._progress = Progress(settings.train, started, self.record.seconds, self.record.stepping_seconds)
+        self.scores: dict[int, dict] = {}  # Validations that the final evaluation would only repeat.
         self._unread: list[tuple[int, StepMetrics, list[str]]] = []
 
     @property
@@ -63,7 +65,7 @@ class Trainer:
         ):
             while ticks < TICKS:
                 batch, scenes = next(batches)
-                self._state, metrics = self._update(self._state, batch, ticks)
+                self._state, metrics = self._update(self._state, batch, self._class_weights, ticks)
                 self._read_metrics(logs, bar)  # The step before's, so that the device always has work queued.
                 record.step += 1
                 self._unread.append((record.step, metrics, scenes))
@@ -134,6 +136,8 @@ class Trainer:
             self._segmenter.variables = self._state.variables
             scores = score_scenes(self._segmenter, self._dataset, "coverage")
             logs.write("validation", record.step, scores)
+            if self._settings.eval.protocol == "coverage":
+                self.scores[record.step] = scores
             if (miou := scores["miou"]) is not None:
                 log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
         self._checkpoints.save(record.step, *self._state, msgspec.to_builtins(record), miou)

@@ -41,7 +41,7 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
                     trainer.run(logs)
         segmenter.restore(folder)
         record = trainer.record
-        results = score_scenes(segmenter, dataset) | {
+        results = (trainer.scores.get(segmenter.step) or score_scenes(segmenter, dataset)) | {
             "model": settings.name,
             "parameters": count_parameters(segmenter.variables),
             "step": segmenter.step,

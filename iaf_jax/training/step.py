@@ -43,30 +43,36 @@ def level_labels(geometry: Geometry, labels: Int[Array, "batch points"], depth: 
 
 
 def loss_share(
-    network: Network, output: Output, geometry: Geometry, labels: Int[Array, "batch points"], smoothing: float = 0.0
+    network: Network,
+    output: Output,
+    geometry: Geometry,
+    labels: Int[Array, "batch points"],
+    class_weights: Float[Array, " classes"],
+    smoothing: float = 0.0,
 ) -> Float[Array, ""]:
     """This device's part of the multi-stage loss: the parts of all devices add up to it."""
 
     def cross_entropy(logits: Array, depth: int) -> Array:
         truth = level_labels(geometry, labels, depth)
         labelled = truth != IGNORED
+        weights = jnp.where(labelled, class_weights[truth], 0)
         targets = optax.smooth_labels(jax.nn.one_hot(truth, logits.shape[-1], dtype=logits.dtype), smoothing)
         losses = optax.softmax_cross_entropy(jnp.where(labelled[..., None], logits, 0), targets)
-        return jnp.where(labelled, losses, 0).sum() / jnp.maximum(_total(network, labelled.sum()), 1)
+        return (weights * losses).sum() / jnp.maximum(_total(network, weights.sum()), 1e-6)
 
     stages = (weight * cross_entropy(output.aux_logits[depth], depth) for depth, weight in network.aux_weights.items())
     return cross_entropy(output.logits, 0) + sum(stages) + output.penalty
 
 
 def update(
-    network: Network, settings: Settings, state: State, batch: Batch, ticks: Int[Array, ""]
+    network: Network, settings: Settings, state: State, batch: Batch, class_weights: Float[Array, " classes"], ticks: Int[Array, ""]
 ) -> tuple[State, StepMetrics]:
     geometry, params = geometry_of(network, batch), state.variables["params"]
 
     def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:
         variables = state.variables | {"params": params}
         output, statistics = network.apply(variables, batch.features, geometry, True, mutable="batch_stats")
-        loss = loss_share(network, output, geometry, batch.labels, settings.train.label_smoothing)
+        loss = loss_share(network, output, geometry, batch.labels, class_weights, settings.train.label_smoothing)
         return loss, (output.logits, statistics)
 
     (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
@@ -82,7 +88,7 @@ def update(
     return state, StepMetrics(loss, correct, labelled, rate, norm, finite)
 
 
-def compile_update(network: Network, settings: Settings) -> Callable[[State, Batch, int], tuple[State, StepMetrics]]:
+def compile_update(network: Network, settings: Settings) -> Callable[..., tuple[State, StepMetrics]]:
     """`update` over all devices, for batches from `parallel.shard`."""
     return parallel.map_update(partial(update, network.clone(axis_name=parallel.AXIS), settings))
 

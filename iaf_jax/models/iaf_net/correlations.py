@@ -54,6 +54,5 @@ class Correlations(nn.Module):
         self, x: Float[Array, "batch n c"], valid: Bool[Array, "batch n"], neighbors: Indices, context: Indices
     ) -> Float[Array, "batch n c"]:
         u = x + 0.5 * jax.nn.softmax(x) * x
-        self.sow("intermediates", "self", u)
         v = (u + LocalCorrelation(self.mode, name="local")(u, neighbors)) / 2
         return (v + NonLocal(self.mode, name="nonlocal")(v, valid, take(v, context.index), context.valid)) / 2

@@ -45,6 +45,7 @@ class Aggregation(nn.Module):
 
     width: int
     attentive: bool
+    unit: float | None  # Measuring offsets in this brings them to the size of the other inputs.
     mode: Mode
 
     @nn.compact
@@ -58,14 +59,16 @@ class Aggregation(nn.Module):
         """`x` is the finer level's output. The first level has none, and reads eigenvalues in its place."""
         count, k = scale.alike.shape[1:]
         near, valid = nearest_few(level.neighbors, k)
+        local = level.xyz / (self.unit or 1)
         # An edge is own[i] + near[j] + alike[e], and `embed` finishes the first linear layer on that sum.
         if x is None:
-            own, near_table, alike_table = _input_terms(level.xyz, channels, scale.eigenvalues)
+            eigenvalues = scale.eigenvalues / (k * self.unit**2 if self.unit else 1)
+            own, near_table, alike_table = _input_terms(level.xyz, local, channels, eigenvalues)
             weight = self.param("edge1_weight", weight_init, (own.shape[-1], self.width // 2), jnp.float32)
         else:
             shape = (6 + channels.shape[-1] + 4 * x.shape[-1], self.width // 2)
             weight = self.param("edge1_weight", weight_init, shape, jnp.float32)
-            own, near_table, alike_table = _projected_terms(level.xyz, channels, x, weight, self.mode)
+            own, near_table, alike_table = _projected_terms(level.xyz, local, channels, x, weight, self.mode)
 
         def pool(module: nn.Module, rows: tuple[Array, ...]) -> Array:
             own, near, alike, valid = rows
@@ -82,17 +85,17 @@ class Aggregation(nn.Module):
         return over_neighborhoods(self, pool, rows, mode=self.mode, values_per_row=k * self.width)
 
 
-def _input_terms(xyz: Array, channels: Array, eigenvalues: Array) -> tuple[Array, Array, Array]:
+def _input_terms(xyz: Array, local: Array, channels: Array, eigenvalues: Array) -> tuple[Array, Array, Array]:
     """Terms that sum to [p_j - p_i, p_i, λ_e - λ_i, λ_e, rgb_j], which is narrower than its projection."""
     no_point, no_channels = jnp.zeros_like(xyz), jnp.zeros_like(channels)
     return (
-        jnp.concatenate([-xyz, xyz, -eigenvalues, no_point, no_channels], axis=-1),
-        jnp.concatenate([xyz, no_point, no_point, no_point, channels], axis=-1),
+        jnp.concatenate([-local, xyz, -eigenvalues, no_point, no_channels], axis=-1),
+        jnp.concatenate([local, no_point, no_point, no_point, channels], axis=-1),
         jnp.concatenate([no_point, no_point, eigenvalues, eigenvalues, no_channels], axis=-1),
     )
 
 
-def _projected_terms(xyz: Array, channels: Array, x: Array, weight: Array, mode: Mode) -> tuple[Array, Array, Array]:
+def _projected_terms(xyz: Array, local: Array, channels: Array, x: Array, weight: Array, mode: Mode) -> tuple[Array, Array, Array]:
     """Terms that sum to [p_j - p_i, p_i, rgb_j - rgb_i, x_j - x_i, x_j, x_e - x_i, x_e] @ weight.
 
     Projecting each point once takes 1/k of the work of projecting each edge.
@@ -102,7 +105,7 @@ def _projected_terms(xyz: Array, channels: Array, x: Array, weight: Array, mode:
     of_x = [-of_near_change - of_alike_change, of_near_change + of_near, of_alike_change + of_alike]
     own, near, alike = jnp.split(project(x, jnp.concatenate(of_x, axis=1), mode), 3, axis=-1)
     # At full precision whatever the dtype, or small offsets would be lost between two rounded positions.
-    place = jnp.dot(jnp.concatenate([xyz, channels], -1), jnp.vstack([of_offset, of_channels]), precision="highest")
+    place = jnp.dot(jnp.concatenate([local, channels], -1), jnp.vstack([of_offset, of_channels]), precision="highest")
     return own - place + project(xyz, of_position, mode), near + place, alike
 
 

@@ -91,7 +91,8 @@ class IafNet(Network):
             x = encoded[-1] if encoded else None
             if x is not None:
                 x = take(x, level.source) if depth == 1 else x[:, : level.valid.shape[1]]  # See `fps_pyramid`.
-            block = partial(Aggregation, width, self.options.pooling == "attentive", mode)
+            unit = self.options.spacing and self.options.spacing * 2**depth
+            block = partial(Aggregation, width, self.options.pooling == "attentive", unit, mode)
             scales = [
                 block(name=f"enc{depth + 1}_scale{number}")(x, channels[depth], level, scale)
                 for number, scale in enumerate(level.extra, 1)

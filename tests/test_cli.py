@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import pytest
+
+from iaf_jax.settings.configs import load_settings
+from tests.helpers import REPOSITORY, snapshot
+
+
+def test_start_up_imports_no_jax():
+    check = "import sys, iaf_jax, iaf_jax.main, iaf_jax.io, iaf_jax.training.run; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], cwd=REPOSITORY, check=False).returncode == 0
+
+
+def test_a_limit_on_the_command_line_replaces_the_presets():
+    def limits(spec, **overrides):
+        train = load_settings(spec, {f"train.{key}": value for key, value in overrides.items()}).train
+        return train.steps, train.minutes
+
+    assert limits("s3dis") == (200_000, None)
+    assert limits("s3dis", minutes="0.5") == (None, 0.5)
+    assert limits(f"{REPOSITORY}/configs/s3dis.py:iaf_net_small", steps="2e3") == (2000, None)
+    assert limits("demo", steps="5", minutes="7") == (5, 7)
+
+
+def test_overrides_take_tuples_words_and_text():
+    overrides = {"model.mu": "0.5,0.5,0", "model.multi_scale": "false", "data.root": "2024", "data.channels": "rgb"}
+    settings = load_settings("custom", overrides)
+    assert (settings.model.mu, settings.model.multi_scale) == ((0.5, 0.5, 0), False)
+    assert (settings.data.root, settings.data.channels) == ("2024", ("rgb",))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--config=s3dis", ["data/s3dis", "https://", "Annotations", "make demo"]),
+        ("--config=custom --config.data.root=nowhere", ["nowhere", "train/", "make demo"]),
+        ("--config=custom --config.data.root=broken", ["a.ply", "not a readable PLY"]),
+        ("--config=s3dis --config.train.stpes=3", ["train.stpes", "train.steps"]),
+        ("--config=s3dis --config.train.batch_size=0", ["train.batch_size", ">= 1"]),
+        ("--config=s3dis --config.train.steps=many", ["train.steps"]),
+        ("--config=s3dis --config.model.widths=8,16", ["neighbors", "2 widths"]),
+        ("--config=s3dis --config.seed", ["needs a value"]),
+        ("--config=s3dis:iafnet", ["iafnet", "iaf_net_small"]),
+        ("--config=s3dsi", ["s3dsi", "s3dis"]),
+        ("eval --workdir=broken", ["not a run folder"]),
+        ("predict --workdir=run --output=broken/a.ply broken/a.ply", ["never overwritten"]),
+        ("predict --workdir=run --output=broken broken/a.ply", ["never overwritten"]),
+        ("predict --workdir=run --output=out broken/a.ply other/A.ply", ["both be written"]),
+        ("predict --workdir=run --output=out.doc broken/a.ply", ["out.doc", ".ply"]),
+    ],
+)
+def test_a_mistake_gets_a_clear_error_and_harms_nothing(tmp_path, monkeypatch, cli, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/a.ply").write_text("ply\nnonsense")
+    before = snapshot(tmp_path)
+    status, output, log = cli(*arguments.split())
+    assert status == 1 and not output and all(word in log for word in words), log
+    assert snapshot(tmp_path) == before and not (tmp_path / "runs").exists()

@@ -1,0 +1,124 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from scipy.special import softmax
+
+import iaf_jax
+from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.inference.protocols import Protocol
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.voting import Votes
+from iaf_jax.settings.schema import Crop, Eval
+from tests.helpers import STEPS, run_process, write_scan
+
+
+@pytest.fixture(scope="module")
+def segmenter(trained_run):
+    return iaf_jax.load(trained_run)
+
+
+@pytest.fixture(scope="module")
+def room(rooms):
+    return iaf_jax.read(rooms / "val/room_0.ply")
+
+
+def columns_over_each_point(name, xyz, size=2.0, **options):
+    scene = Scene.of(Scan(xyz, {}))
+    visits = Protocol(name, Crop(), Eval(**options)).plan(scene)
+    counts = np.bincount(np.concatenate([scene.column(visit.center, size) for visit in visits]), minlength=len(scene))
+    return counts, len(visits)
+
+
+def test_the_papers_protocol_puts_400_columns_over_a_point():
+    counts, _ = columns_over_each_point("paper", np.random.default_rng(0).uniform(0, 3, (15_000, 3)))
+    assert counts.max() == 400 and counts.min() >= 100
+
+
+@pytest.mark.parametrize("votes", [1, 3])
+def test_coverage_reaches_every_point_and_skips_empty_space(votes):
+    xyz = np.random.default_rng(0).uniform(0, [20, 2, 3], (8000, 3))
+    shape = np.r_[xyz, xyz[:, [1, 0, 2]], [[500, 500, 0]]]
+    counts, visits = columns_over_each_point("coverage", shape, votes=votes)
+    assert counts.min() >= votes and visits < 120 * votes
+
+
+def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
+    votes = Votes(np.array([[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [0.9, 0, 0]]), 2)
+    said = np.log(np.array([[0.1, 0.9], [0.6, 0.4], [0.6, 0.4], [0.8, 0.2]], np.float32))
+    votes.add(np.array([0, 0, 0, 1]), said, np.ones(4))
+    labels, confidence = votes.count(1, None)
+    assert labels.tolist() == [1, 0, 0, 0]
+    np.testing.assert_allclose(confidence, [softmax(said[:3].mean(axis=0))[1], 0.8, 0.8, 0.8], rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 100])
+def test_tiny_clouds_get_one_label_per_point(segmenter, room, count):
+    labels, confidence = segmenter.predict(room.xyz[:count], room.rgb[:count])
+    assert labels.shape == (count,) and set(labels) <= set(segmenter.classes.codes)
+    assert ((confidence >= 0.1) & (confidence <= 1)).all()
+
+
+def test_map_coordinates_a_stray_point_and_nan_rows_change_no_label(segmenter, room):
+    want = segmenter.predict(room.xyz, room.rgb).labels
+    assert len(set(want)) > 2
+    np.testing.assert_array_equal(segmenter.predict(room.xyz + [600_000, 4_800_000, 300], room.rgb).labels, want)
+    extra = [[-100, -100, -5], [np.nan, 0, 0]]
+    got = segmenter.predict(np.r_[extra, room.xyz], np.r_[room.rgb[:2], room.rgb])
+    np.testing.assert_array_equal(got.labels[2:], want)
+    assert got.labels[0] in segmenter.classes.codes and (got.labels[1], got.confidence[1]) == (-1, 0)
+
+
+@pytest.mark.parametrize("change", [{}, {"eval.batch_size": 8}])
+def test_labels_repeat_at_any_batch_size(segmenter, trained_run, room, change):
+    again = Segmenter.load(trained_run, overrides=change).predict(room.xyz, room.rgb)
+    np.testing.assert_array_equal(again.labels, segmenter.predict(room.xyz, room.rgb).labels)
+
+
+def test_a_missing_channel_is_named(segmenter, room):
+    with pytest.raises(iaf_jax.UserError, match="no `rgb` channel"):
+        segmenter.predict(room.xyz)
+
+
+def test_predict_keeps_the_scan_and_agrees_with_eval(trained_run, rooms, tmp_path, cli):
+    workdir = shutil.copytree(trained_run, tmp_path / "moved")
+    assert cli("predict", f"--workdir={workdir}", f"--output={tmp_path / 'out'}", rooms / "val", "--picture")[0] == 0
+    hits = []
+    for source in (rooms / "val").iterdir():
+        scan, labelled = iaf_jax.read(source), iaf_jax.read(tmp_path / "out" / source.name)
+        assert list(labelled.fields) == [*scan.fields, "prediction", "confidence"]
+        assert all(np.array_equal(labelled.fields[name], values) for name, values in scan.fields.items())
+        hits += list(labelled.fields["prediction"] == scan.labels())
+    assert 100 * np.mean(hits) == pytest.approx(json.loads((workdir / "results.json").read_text())["oa"])
+    assert (imread(tmp_path / "out/room_0.png")[..., :3] == [0, 0, 1]).all(axis=-1).any()  # The floor's blue.
+
+
+def test_one_bad_scan_does_not_stop_the_rest(trained_run, rooms, tmp_path, cli):
+    (tmp_path / "bad.ply").write_text("not a scan")
+    scans = [tmp_path / "bad.ply", tmp_path / "absent.ply", rooms / "val/room_0.ply"]
+    status, _, log = cli("predict", f"--workdir={trained_run}", f"--output={tmp_path / 'out'}", *scans)
+    assert status == 1 and "bad.ply" in log and "absent.ply" in log
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["room_0.ply"]
+
+
+def test_eval_follows_the_checkpoint_the_data_and_the_protocol(trained_run, room, tmp_path, cli):
+    def evaluate(*options):
+        return json.loads(cli("eval", f"--workdir={trained_run}", f"--data={tmp_path}", "--json", *options)[1])
+
+    write_scan(tmp_path / "new.ply", room.xyz, room.rgb, label=room.labels())
+    latest, earlier = evaluate("--step=latest"), evaluate("--step=50")
+    assert (latest["step"], earlier["step"], latest["points"]) == (STEPS, 50, len(room))
+    assert latest["confusion"] != earlier["confusion"]
+    write_scan(tmp_path / "new.ply", room.xyz, room.rgb, label=np.ones(len(room), np.int32))
+    changed = evaluate("--protocol=paper", "--config.eval.stride=1")
+    assert len(changed["absent"]) == 9
+    assert changed["protocol"].items() >= {"name": "paper", "stride": 1, "fill": 1}.items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
+def test_any_device_count_gives_the_same_confusion_matrix(trained_run, devices):
+    scores = json.loads(run_process("eval", f"--workdir={trained_run}", "--json", devices=devices))
+    assert scores["confusion"] == json.loads((trained_run / "results.json").read_text())["confusion"]

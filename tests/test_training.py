@@ -1,0 +1,128 @@
+import json
+import shutil
+import signal
+import time
+
+import filelock
+import numpy as np
+import pytest
+
+import iaf_jax
+from iaf_jax.data.sampler import Sampler
+from iaf_jax.settings.configs import load_settings
+from iaf_jax.settings.schema import Train
+from iaf_jax.storage.logs import read_rows
+from iaf_jax.training.loop import Trainer
+from iaf_jax.training.optimizer import TICKS, build_schedule
+from iaf_jax.training.progress import Progress
+from tests.helpers import STEPS, assert_trees_close, launch, run_process, snapshot, train_arguments
+
+
+def assert_same_run(workdir, other):
+    assert_trees_close(*(iaf_jax.load(run, "latest").variables for run in (workdir, other)), rtol=0)
+    for log in ("metrics.jsonl", "validation.jsonl"):
+        assert (workdir / log).read_text() == (other / log).read_text()
+
+
+def test_the_papers_rate_halves_every_20_epochs():
+    settings = load_settings("s3dis")
+    schedule, progress = build_schedule(settings.optimizer), Progress(settings.train, 0)
+    rates = [schedule(progress.ticks(step)) for step in (0, 19_999, 20_000, 40_000, 199_999)]
+    np.testing.assert_allclose(rates, np.array([1, 1, 1 / 2, 1 / 4, 1 / 512]) * 1e-3, rtol=1e-6)
+
+
+def test_compiling_uses_the_budget_but_not_the_schedule():
+    now = [0.0]
+    progress = Progress(Train(minutes=2, steps=1000), 0, clock=lambda: now[0])
+    now[0] = 40
+    assert progress.ticks(0) == 0
+    progress.start_stepping()
+    now[0] = 80
+    assert (progress.ticks(1), progress.ticks(750)) == (TICKS // 2, TICKS * 3 // 4)
+    resumed = Progress(Train(minutes=2), 80, *progress.times(), clock=lambda: now[0])
+    assert resumed.ticks(1) == TICKS // 2
+    resumed.start_stepping()
+    now[0] = 120
+    assert resumed.ticks(2) == TICKS
+
+
+def test_a_run_learns_and_records_it(trained_run):
+    rows, results = read_rows(trained_run / "metrics.jsonl"), json.loads((trained_run / "results.json").read_text())
+    assert [row["step"] for row in rows] == list(range(4, STEPS + 1, 4))
+    assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
+    assert results["oa"] > 60 and results["protocol"]["name"] == "coverage"
+    best = max(read_rows(trained_run / "validation.jsonl"), key=lambda row: row["miou"])
+    assert (results["step"], results["miou"]) == (best["step"], best["miou"])
+    assert b"train/loss" in next((trained_run / "tensorboard").iterdir()).read_bytes()
+
+
+def test_ctrl_c_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_path, cli, monkeypatch):
+    read_metrics = Trainer._read_metrics
+
+    def interrupt_at_step_5(trainer, *arguments):
+        if trainer.record.step == 4:
+            signal.raise_signal(signal.SIGINT)
+        read_metrics(trainer, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_read_metrics", interrupt_at_step_5)
+        assert cli(*train_arguments(rooms, tmp_path))[0] == 130
+    assert not (tmp_path / "results.json").exists()
+    status, _, log = cli(*train_arguments(rooms, tmp_path))
+    assert status == 0 and "resumed from step 5" in log
+    assert_same_run(tmp_path, trained_run)
+
+
+@pytest.mark.slow
+def test_sigkill_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_path):
+    process = launch(*train_arguments(rooms, tmp_path))
+    while process.poll() is None and not (tmp_path / "checkpoints/25").exists():
+        time.sleep(0.01)
+    process.kill()
+    process.communicate()
+    assert not (tmp_path / "results.json").exists()
+    run_process(*train_arguments(rooms, tmp_path))
+    assert_same_run(tmp_path, trained_run)
+
+
+def test_a_damaged_newest_checkpoint_is_passed_over(trained_run, rooms, tmp_path, cli):
+    workdir = shutil.copytree(trained_run, tmp_path / "copy")
+    for file in (workdir / f"checkpoints/{STEPS}/variables").rglob("*"):
+        if file.is_file():
+            file.write_bytes(b"")
+    status, _, log = cli(*train_arguments(rooms, workdir))
+    assert status == 0 and "damaged" in log and "resumed from step 50" in log
+    assert_same_run(workdir, trained_run)
+
+
+def test_a_non_finite_step_is_skipped_and_a_time_limit_ends_the_run(rooms, tmp_path, cli, monkeypatch):
+    example = Sampler.example
+
+    def poisoned(sampler, step, position):
+        drawn = example(sampler, step, position)
+        drawn.inputs.features[0] = np.nan
+        return drawn
+
+    monkeypatch.setattr(Sampler, "example", poisoned)
+    status, output, log = cli(*train_arguments(rooms, tmp_path, **{"train.minutes": 1e-4}), "--json")
+    assert status == 0 and "Step 1 was not finite" in log and "room_" in log
+    assert (json.loads(output)["steps_trained"], json.loads(output)["skipped_steps"]) == (1, 1)
+    assert np.isfinite(iaf_jax.load(tmp_path).variables["params"]["head"]["out"]["weight"]).all()
+
+
+@pytest.mark.parametrize(("change", "shown"), [({"model.tau": 2}, "model.tau: 8.0 -> 2.0"), ({"seed": 1}, "seed: 0 -> 1")])
+def test_resuming_as_another_run_is_refused(trained_run, rooms, cli, change, shown):
+    before = snapshot(trained_run)
+    status, _, log = cli(*train_arguments(rooms, trained_run, **change))
+    assert status == 1 and shown in log and snapshot(trained_run) == before
+
+
+def test_two_processes_cannot_write_one_run(trained_run, rooms, cli):
+    with filelock.FileLock(trained_run / ".lock"):
+        assert "Another process" in cli(*train_arguments(rooms, trained_run))[2]
+
+
+def test_a_folder_of_other_results_is_left_alone(rooms, tmp_path, cli):
+    (tmp_path / "results.json").write_text("mine")
+    assert cli(*train_arguments(rooms, tmp_path))[0] == 1
+    assert snapshot(tmp_path) == {tmp_path / "results.json": b"mine"}
