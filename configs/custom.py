@@ -1,6 +1,6 @@
 """Your own folder of labelled scans. docs/data.md describes its layout.
 
-    iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=20
+iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=20
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """Generated rooms, for a first run that needs no data and no GPU. `make demo` uses it.
 
-    iaf-jax --config=demo
+iaf-jax --config=demo
 """
 
 from ml_collections import ConfigDict

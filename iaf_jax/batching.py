@@ -1,35 +1,37 @@
 """From crops to the fixed-size batches that compiled programs take."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
+from flax import struct
 from jaxtyping import Array, Bool, Float32, Int, Int32, UInt32
 
+from iaf_jax.buckets import Bucket
 from iaf_jax.data.classes import IGNORED
-from iaf_jax.data.crops import CHANNEL_WIDTHS, Inputs
 from iaf_jax.models.contract import Geometry, Network
 from iaf_jax.ops.arrays import AnyArray, on_cpu
-from iaf_jax.settings.schema import Settings
+
+NO_KEY = np.zeros(2, np.uint32)  # Inference draws with this, so that its results repeat.
 
 
-class Batch(NamedTuple):
+class Batch(struct.PyTreeNode):
     xyz: Float32[AnyArray, "*batch points 3"]
     features: Float32[AnyArray, "*batch points channels"]
     valid: Bool[AnyArray, "*batch points"]
     labels: Int32[AnyArray, "*batch points"]
     key: UInt32[AnyArray, "*batch 2"]
-    geometry: Geometry | None = None  # None leaves the searches to the device.
+    geometry: Geometry | None  # None leaves the searches to the device.
+    capacities: Bucket = struct.field(pytree_node=False)
 
 
 def geometry_of(network: Network, batch: Batch) -> Geometry:
     """Inside a compiled program: the geometry that came with the batch, or else a search for it."""
     if batch.geometry is not None:
         return batch.geometry
-    search = partial(network.geometry, capacities=network.capacities(batch.valid.shape[-1]))
-    return jax.vmap(search)(batch.xyz, batch.valid, batch.key)
+    return jax.vmap(partial(network.geometry, capacities=batch.capacities))(batch.xyz, batch.valid, batch.key)
 
 
 def initial_variables(network: Network, batch: Batch, seed: int | Int[Array, ""]) -> Any:
@@ -39,23 +41,42 @@ def initial_variables(network: Network, batch: Batch, seed: int | Int[Array, ""]
 
 
 class Batcher:
-    def __init__(self, network: Network, settings: Settings, channels: tuple[str, ...]) -> None:
-        self._network, self._points = network, settings.crop.points
-        self._on_host = on_cpu() if settings.geometry == "auto" else settings.geometry == "host"
-        width = sum(CHANNEL_WIDTHS[name] for name in channels)
-        self.empty = self.pad(Inputs(np.zeros((0, 3), np.float32), np.zeros((0, width), np.float32)))
+    def __init__(self, network: Network, feature_width: int, geometry: str = "auto") -> None:
+        self._network, self._feature_width = network, feature_width
+        self._on_host = on_cpu() if geometry == "auto" else geometry == "host"
+        self._empty = cache(self._pad_nothing)
 
-    def pad(self, inputs: Inputs, labels: np.ndarray | None = None, key: np.ndarray | None = None) -> Batch:
-        """One cloud, with no batch axis yet."""
-        count = len(inputs.xyz)
-        xyz, features = (np.pad(values, ((0, self._points - count), (0, 0))) for values in inputs)
-        valid, padded_labels = np.arange(self._points) < count, np.full(self._points, IGNORED, np.int32)
+    def sizes(self, xyz: Float32[np.ndarray, "n 3"], key: np.ndarray = NO_KEY) -> Bucket:
+        """The smallest bucket for a cloud. A bucket's first capacity serves the input points too."""
+        return (len(xyz), *self._network.level_sizes(xyz, key)[1:])
+
+    def pad(
+        self,
+        xyz: Float32[np.ndarray, "n 3"],
+        features: Float32[np.ndarray, "n channels"],
+        bucket: Bucket,
+        labels: Int32[np.ndarray, " n"] | None = None,
+        key: np.ndarray = NO_KEY,
+    ) -> Batch:
+        """One cloud that fits the bucket, with no batch axis yet."""
+        count, capacity = len(xyz), bucket[0]
+        features = features[:, : self._feature_width]  # A backbone that trains alone does not read supplied regions.
+        xyz, features = (np.pad(values, ((0, capacity - count), (0, 0))) for values in (xyz, features))
+        valid, padded_labels = np.arange(capacity) < count, np.full(capacity, IGNORED, np.int32)
         padded_labels[:count] = IGNORED if labels is None else labels
-        key = np.zeros(2, np.uint32) if key is None else key
-        capacities = self._network.capacities(self._points)
-        geometry = self._network.geometry(xyz, valid, key, capacities) if self._on_host else None
-        return Batch(xyz, features, valid, padded_labels, key, geometry)
+        geometry = self._network.geometry(xyz, valid, key, bucket) if self._on_host else None
+        if geometry is not None and geometry.overflow:
+            raise ValueError(f"A cloud of {self.sizes(xyz[:count], key)} rows does not fit the bucket {bucket}.")
+        return Batch(xyz, features, valid, padded_labels, key, geometry, bucket)
 
     def stack(self, clouds: Sequence[Batch], size: int) -> Batch:
         """A batch of `size`, filled up with empty clouds."""
-        return jax.tree.map(lambda *parts: np.stack(parts), *clouds, *[self.empty] * (size - len(clouds)))
+        filling = [self._empty(clouds[0].capacities) for _ in range(size - len(clouds))]
+        return jax.tree.map(lambda *parts: np.stack(parts), *clouds, *filling)
+
+    def template(self) -> Batch:
+        """A small batch, for finding the shapes of variables and initialising them."""
+        return self.stack([self._empty(self.sizes(np.arange(192, dtype=np.float32).reshape(-1, 3)))], 1)
+
+    def _pad_nothing(self, bucket: Bucket) -> Batch:
+        return self.pad(np.zeros((0, 3), np.float32), np.zeros((0, self._feature_width), np.float32), bucket)

@@ -42,6 +42,12 @@ def _predict(flags: argparse.Namespace) -> None:
     predict_files(_load(flags), pairs, flags.protocol or "coverage", flags.picture)
 
 
+def _submit(flags: argparse.Namespace) -> None:
+    from iaf_jax.inference.submission import write_submission
+
+    write_submission(_load(flags), flags.output, flags.data, flags.split, flags.protocol)
+
+
 def _load(flags: argparse.Namespace) -> "Segmenter":
     from iaf_jax.inference.segmenter import Segmenter
 
@@ -77,7 +83,11 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="a point file, or a folder of them")
     predict.add_argument("--output", required=True, metavar="FILE_OR_DIR")
     predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
-    for reader in (evaluate, predict):
+    submit = command("submit", _submit, "Write a submission to the ScanNet benchmark.", "eval.votes")
+    submit.add_argument("--data", type=Path, metavar="DIR", help="a ScanNet folder (default: the run's data)")
+    submit.add_argument("--split", choices=("test", "val", "train"), default="test")
+    submit.add_argument("--output", type=Path, required=True, metavar="ZIP_OR_DIR")
+    for reader in (evaluate, predict, submit):
         reader.add_argument("--workdir", type=Path, required=True, metavar="RUN")
         reader.add_argument("--step", metavar="best|latest|N", help="the checkpoint (default: the config's choice)")
         reader.add_argument("--protocol", choices=("paper", "coverage"), help="where in a scene the network looks")

@@ -17,7 +17,8 @@ def round_up_to_devices(size: int) -> int:
 
 def shard(batch: Tree) -> Tree:
     """Deals a batch out to the devices and starts copying it there."""
-    dealt = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), len(x) // jax.local_device_count(), *x.shape[1:]), batch)
+    devices = jax.local_device_count()
+    dealt = jax.tree.map(lambda x: x.reshape(devices, len(x) // devices, *x.shape[1:]), batch)
     return jax.device_put(dealt, _on_devices(PartitionSpec(AXIS)))
 
 

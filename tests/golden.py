@@ -62,5 +62,7 @@ class Golden:
         norms = dict(zip((name for name, *_ in self.tensors), self["train/grad_norm"], strict=True))
         for path, gradient in flatten_dict(gradients).items():
             name = self._name(path)
-            np.testing.assert_allclose(np.linalg.norm(gradient), norms[name], rtol=relative, atol=absolute, err_msg=name)
+            np.testing.assert_allclose(
+                np.linalg.norm(gradient), norms[name], rtol=relative, atol=absolute, err_msg=name
+            )
         return output

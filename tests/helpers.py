@@ -1,12 +1,16 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from iaf_jax import io
+from iaf_jax.batching import Batcher, initial_variables
+from iaf_jax.models import build_network
+from iaf_jax.training.stages import count_parameters
 
 REPOSITORY = Path(__file__).parent.parent
 STEPS = 60
@@ -24,6 +28,7 @@ MINIATURE = {
     "train.checkpoint_every": 25,
     "train.validations": 2,
     "eval.votes": 1,
+    "optimizer.kind": "adam",
 }
 
 
@@ -45,6 +50,13 @@ def run_process(*arguments, **options):
     output, errors = process.communicate()
     assert process.returncode == 0, errors
     return output
+
+
+def count_weights(options, classes, channels):
+    network = build_network(options, classes)
+    return count_parameters(
+        jax.eval_shape(partial(initial_variables, network), Batcher(network, channels).template(), 0)
+    )
 
 
 def write_scan(path, xyz, rgb=None, **fields):

@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 
 from iaf_jax import UserError, io
 from iaf_jax.data import augment
+from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.rooms import NAMES, generate_room
 from iaf_jax.data.sampler import Sampler
@@ -103,15 +104,15 @@ def test_a_column_equals_a_scan_of_all_points(kind):
 def test_the_papers_sampler_draws_centred_two_metre_columns(rooms):
     still = {"augment.rotate": False, "augment.color_jitter": 0}
     settings = load_settings("custom:iaf_net", {"data.root": str(rooms)} | still)
-    sampler = Sampler(open_dataset(settings.data), settings)
+    sampler = Sampler(open_dataset(settings.data), settings, Cropper(settings.crop, ("rgb",)))
     example = sampler.example(3, 1)
-    (xyz, features), source = example.inputs, io.read(rooms / "train" / example.scene)
+    (xyz, features), source = example.cut[:2], io.read(rooms / "train" / example.scene)
     assert xyz.shape == (8192, 3) and (np.ptp(xyz, axis=0)[:2] <= 2).all() and np.ptp(xyz[:, 2]) > 2.3
     np.testing.assert_allclose(xyz.mean(axis=0, dtype=float), 0, atol=1e-5)
     in_source = {(*rgb, label) for rgb, label in zip(source.rgb.tolist(), source.labels().tolist(), strict=True)}
     assert set(map(tuple, np.c_[np.rint((features + 0.5) * 255), example.labels].tolist())) <= in_source
-    np.testing.assert_array_equal(sampler.example(3, 1).inputs.xyz, xyz)
-    assert not np.array_equal(sampler.example(4, 1).inputs.xyz, xyz)
+    np.testing.assert_array_equal(sampler.example(3, 1).cut.xyz, xyz)
+    assert not np.array_equal(sampler.example(4, 1).cut.xyz, xyz)
 
 
 def test_augmentation_turns_rigidly_about_z_and_keeps_colour_in_range():

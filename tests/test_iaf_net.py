@@ -5,23 +5,17 @@ import jax
 import numpy as np
 import pytest
 
-from iaf_jax.batching import Batch, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.networks import IafNetOptions
-from iaf_jax.training.loop import count_parameters
 from tests.golden import Golden
+from tests.helpers import count_weights
 
 NO_STAGES = {"model.focalisation": False, "model.aux_weights": (0, 0, 0, 0, 0)}
 
 
 def parameters(changes, classes=13, channels=3):
-    network = build_network(load_settings("s3dis", changes).model, classes)
-    xyz, features = np.zeros((1, 256, 3), np.float32), np.zeros((1, 256, channels), np.float32)
-    valid, key = np.ones((1, 256), bool), np.zeros((1, 2), np.uint32)
-    geometry = jax.tree.map(lambda x: x[None], network.geometry(xyz[0], valid[0], key[0], network.capacities(256)))
-    batch = Batch(xyz, features, valid, valid, key, geometry)
-    return count_parameters(jax.eval_shape(partial(initial_variables, network), batch, 0))
+    return count_weights(load_settings("s3dis", changes).model, classes, channels)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +51,9 @@ def golden_name(name):
 def test_matches_the_authors_network(reference_data, dtype, evaluation, training, loss, relative, absolute):
     golden = Golden(reference_data / "golden/iaf_net.npz", golden_name)
     network = build_network(IafNetOptions(random_fraction=0, dropout=0), 13, dtype)
-    search = partial(network.geometry, valid=np.ones(2048, bool), key=np.zeros(2, np.uint32), capacities=network.capacities(2048))
+    search = partial(
+        network.geometry, valid=np.ones(2048, bool), key=np.zeros(2, np.uint32), capacities=(2048, 512, 128, 32, 8)
+    )
     geometry = jax.tree.map(lambda *x: np.stack(x), *map(search, golden["input/xyz"].astype(float)))
     np.testing.assert_array_equal(geometry.levels[1].source, golden["index/fps2"])
     for number, level in enumerate(geometry.levels, 1):

@@ -7,11 +7,8 @@ from matplotlib.image import imread
 from scipy.special import softmax
 
 import iaf_jax
-from iaf_jax.data.scene import Scan, Scene
-from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.voting import Votes
-from iaf_jax.settings.schema import Crop, Eval
 from tests.helpers import STEPS, run_process, write_scan
 
 
@@ -25,30 +22,10 @@ def room(rooms):
     return iaf_jax.read(rooms / "val/room_0.ply")
 
 
-def columns_over_each_point(name, xyz, size=2.0, **options):
-    scene = Scene.of(Scan(xyz, {}))
-    visits = Protocol(name, Crop(), Eval(**options)).plan(scene)
-    counts = np.bincount(np.concatenate([scene.column(visit.center, size) for visit in visits]), minlength=len(scene))
-    return counts, len(visits)
-
-
-def test_the_papers_protocol_puts_400_columns_over_a_point():
-    counts, _ = columns_over_each_point("paper", np.random.default_rng(0).uniform(0, 3, (15_000, 3)))
-    assert counts.max() == 400 and counts.min() >= 100
-
-
-@pytest.mark.parametrize("votes", [1, 3])
-def test_coverage_reaches_every_point_and_skips_empty_space(votes):
-    xyz = np.random.default_rng(0).uniform(0, [20, 2, 3], (8000, 3))
-    shape = np.r_[xyz, xyz[:, [1, 0, 2]], [[500, 500, 0]]]
-    counts, visits = columns_over_each_point("coverage", shape, votes=votes)
-    assert counts.min() >= votes and visits < 120 * votes
-
-
 def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
     votes = Votes(np.array([[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [0.9, 0, 0]]), 2)
     said = np.log(np.array([[0.1, 0.9], [0.6, 0.4], [0.6, 0.4], [0.8, 0.2]], np.float32))
-    votes.add(np.array([0, 0, 0, 1]), said, np.ones(4))
+    votes.add(np.array([0, 0, 0, 1]), np.arange(4), said, np.ones(4))
     labels, confidence = votes.count(1, None)
     assert labels.tolist() == [1, 0, 0, 0]
     np.testing.assert_allclose(confidence, [softmax(said[:3].mean(axis=0))[1], 0.8, 0.8, 0.8], rtol=1e-5)

@@ -24,7 +24,9 @@ def test_knn_equals_brute_force(place, kind, separate_queries):
     rng, k = np.random.default_rng(0), 12
     for count in (0, 1, 5, 100, 1100):
         points, valid = with_padding(cloud_of_kind(kind, count, rng), 1200, rng)
-        queries, asking = with_padding(cloud_of_kind("uneven", 50, rng), 70, rng) if separate_queries else (points, valid)
+        queries, asking = (
+            with_padding(cloud_of_kind("uneven", 50, rng), 70, rng) if separate_queries else (points, valid)
+        )
         given = {"queries": place(queries), "query_valid": place(asking)} if separate_queries else {}
         index, found = map(np.asarray, ops.knn(place(points), place(valid), k=k, **given))
 
@@ -117,7 +119,9 @@ def test_interpolation_weights_by_inverse_squared_distance(place, count):
     coarse, coarse_valid = with_padding(cloud_of_kind("random", count, rng), 40, rng)
     fine, fine_valid = with_padding(np.r_[coarse[coarse_valid], cloud_of_kind("random", 20, rng)], 60, rng)
     values = coarse * 2 + 1
-    got = np.asarray(ops.interpolate(place(values), ops.three_nearest(*map(place, (coarse, coarse_valid, fine, fine_valid)))))
+    got = np.asarray(
+        ops.interpolate(place(values), ops.three_nearest(*map(place, (coarse, coarse_valid, fine, fine_valid))))
+    )
     for row, gaps in zip(got[fine_valid], distances(fine[fine_valid], coarse[coarse_valid]), strict=True):
         nearest = np.argsort(gaps)[:3]
         want = np.average(values[coarse_valid][nearest], axis=0, weights=1 / np.maximum(gaps[nearest] ** 2, 1e-10))

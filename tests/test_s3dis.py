@@ -29,7 +29,11 @@ def unpacked_archive(root, area):
 
 
 def pointcept(root, area):
-    for name, columns, dtype in (("coord", ROOM[:, :3], "f4"), ("color", ROOM[:, 3:6], "u1"), ("segment", ROOM[:, 6:], "i2")):
+    for name, columns, dtype in (
+        ("coord", ROOM[:, :3], "f4"),
+        ("color", ROOM[:, 3:6], "u1"),
+        ("segment", ROOM[:, 6:], "i2"),
+    ):
         save(root / f"{area}/office_1/{name}.npy", columns.astype(dtype))
 
 
@@ -44,7 +48,9 @@ def mmdetection(root, area):
 
 def convpoint(root, area):
     save(root / f"{area}/office_1/xyzrgb.npy", ROOM[:, :6].astype("f2"))
-    save(root / f"{area}/office_1/label.npy", np.array([[CLUTTER_FIRST.index(NAMES[int(c)])] for c in ROOM[:, 6]], "f2"))
+    save(
+        root / f"{area}/office_1/label.npy", np.array([[CLUTTER_FIRST.index(NAMES[int(c)])] for c in ROOM[:, 6]], "f2")
+    )
 
 
 def table_of(stored):
@@ -85,7 +91,9 @@ def test_the_downloads_stray_files_count_each_point_once(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("line", [b"-9.160 1 2 103 185\x00187", b"-9.1\x160 1 2 103 185 187", b"-9.160 1 2 1\x103.0 185 187"])
+@pytest.mark.parametrize(
+    "line", [b"-9.160 1 2 103 185\x00187", b"-9.1\x160 1 2 103 185 187", b"-9.160 1 2 1\x103.0 185 187"]
+)
 def test_a_control_byte_is_repaired_and_named(tmp_path, line):
     (tmp_path / "wall_1.txt").write_bytes(b"0 0 0 0 0 0\r\n" + line + b"\r\n")
     table, notes = read_points(tmp_path / "wall_1.txt")
@@ -93,15 +101,21 @@ def test_a_control_byte_is_repaired_and_named(tmp_path, line):
     assert "wall_1.txt, line 2: repaired" in notes[0]
 
 
-@pytest.mark.parametrize("line", [b"1 2 3 4 5", b"1 2 3 4 5 6 7", b"1 2 3 1\x1a3 5 6", b"1 2 3 4 5\x106", b"nan 2 3 4 5 6", b"\xff"])
+@pytest.mark.parametrize(
+    "line", [b"1 2 3 4 5", b"1 2 3 4 5 6 7", b"1 2 3 1\x1a3 5 6", b"1 2 3 4 5\x106", b"nan 2 3 4 5 6", b"\xff"]
+)
 def test_a_line_beyond_repair_is_dropped_and_named(tmp_path, line):
-    (tmp_path / "wall_1.txt").write_bytes(b"1 1 1 1 1 1\n\n" + line.replace(b"5\x106", b"185\x10187") + b"\n2 2 2 2 2 2")
+    (tmp_path / "wall_1.txt").write_bytes(
+        b"1 1 1 1 1 1\n\n" + line.replace(b"5\x106", b"185\x10187") + b"\n2 2 2 2 2 2"
+    )
     table, notes = read_points(tmp_path / "wall_1.txt")
     assert table.tolist() == [[1] * 6, [2] * 6]
     assert "wall_1.txt, line 3: dropped" in notes[-1]
 
 
-@pytest.mark.parametrize(("array", "cause"), [(ROOM[:, :5], r"\[130, 5\]"), (ROOM + 20, "labels"), (np.array([{}]), "pickle")])
+@pytest.mark.parametrize(
+    ("array", "cause"), [(ROOM[:, :5], r"\[130, 5\]"), (ROOM + 20, "labels"), (np.array([{}]), "pickle")]
+)
 def test_a_bad_array_is_refused(tmp_path, array, cause):
     pointnet(tmp_path, "Area_1")
     save(tmp_path / "Area_5_office_1.npy", array)

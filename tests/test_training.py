@@ -13,8 +13,8 @@ from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Train
 from iaf_jax.storage.logs import read_rows
 from iaf_jax.training.loop import Trainer
-from iaf_jax.training.optimizer import TICKS, build_schedule
-from iaf_jax.training.progress import Progress
+from iaf_jax.training.optimizer import build_schedule
+from iaf_jax.training.progress import TICKS, Progress
 from tests.helpers import STEPS, assert_trees_close, launch, run_process, snapshot, train_arguments
 
 
@@ -36,12 +36,12 @@ def test_compiling_uses_the_budget_but_not_the_schedule():
     progress = Progress(Train(minutes=2, steps=1000), 0, clock=lambda: now[0])
     now[0] = 40
     assert progress.ticks(0) == 0
-    progress.start_stepping()
+    progress.resume()
     now[0] = 80
     assert (progress.ticks(1), progress.ticks(750)) == (TICKS // 2, TICKS * 3 // 4)
-    resumed = Progress(Train(minutes=2), 80, *progress.times(), clock=lambda: now[0])
+    resumed = Progress(Train(minutes=2), 80, progress.seconds, progress.share, clock=lambda: now[0])
     assert resumed.ticks(1) == TICKS // 2
-    resumed.start_stepping()
+    resumed.resume()
     now[0] = 120
     assert resumed.ticks(2) == TICKS
 
@@ -98,9 +98,9 @@ def test_a_damaged_newest_checkpoint_is_passed_over(trained_run, rooms, tmp_path
 def test_a_non_finite_step_is_skipped_and_a_time_limit_ends_the_run(rooms, tmp_path, cli, monkeypatch):
     example = Sampler.example
 
-    def poisoned(sampler, step, position):
-        drawn = example(sampler, step, position)
-        drawn.inputs.features[0] = np.nan
+    def poisoned(sampler, *numbers):
+        drawn = example(sampler, *numbers)
+        drawn.cut.features[0] = np.nan
         return drawn
 
     monkeypatch.setattr(Sampler, "example", poisoned)
@@ -110,7 +110,9 @@ def test_a_non_finite_step_is_skipped_and_a_time_limit_ends_the_run(rooms, tmp_p
     assert np.isfinite(iaf_jax.load(tmp_path).variables["params"]["head"]["out"]["weight"]).all()
 
 
-@pytest.mark.parametrize(("change", "shown"), [({"model.tau": 2}, "model.tau: 8.0 -> 2.0"), ({"seed": 1}, "seed: 0 -> 1")])
+@pytest.mark.parametrize(
+    ("change", "shown"), [({"model.tau": 2}, "model.tau: 8.0 -> 2.0"), ({"seed": 1}, "seed: 0 -> 1")]
+)
 def test_resuming_as_another_run_is_refused(trained_run, rooms, cli, change, shown):
     before = snapshot(trained_run)
     status, _, log = cli(*train_arguments(rooms, trained_run, **change))

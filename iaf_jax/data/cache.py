@@ -50,7 +50,9 @@ def store_all(sources: Sequence[Source]) -> list[StoredScene]:
 
 def store(source: Source) -> StoredScene:
     """Reads the source, unless neither it nor the code that reads it has changed since the last time."""
-    identity = _digest([[str(file.resolve()) for file in source.files], source.reader.__name__, source.arguments])
+    identity = _digest(
+        [[str(file.resolve()) for file in source.files], _describe(source.reader), *map(_describe, source.arguments)]
+    )
     # The change time catches edits that keep the size and put the modification time back.
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
     points_file = cache_folder("scenes") / identity / f"{_digest([stats, _reader_code()])}.npy"
@@ -79,7 +81,10 @@ def _save(source: Source, points_file: Path) -> None:
 
 def _load(source: Source, points_file: Path) -> StoredScene:
     with np.load(points_file.with_suffix(".npz")) as saved:
-        index, summary = CellIndex(float(saved["size"]), saved["keys"], saved["starts"]), json.loads(str(saved["summary"]))
+        index, summary = (
+            CellIndex(float(saved["size"]), saved["keys"], saved["starts"]),
+            json.loads(str(saved["summary"])),
+        )
         code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
         reopen = partial(_map, points_file, index, saved["origin"])
     channels, notes = tuple(summary["channels"]), tuple(summary["notes"])
@@ -95,6 +100,10 @@ def _reader_code() -> str:
     """Stands in for a format version that someone would have to remember to raise."""
     package = Path(__file__).parent.parent
     return _digest([file.read_bytes() for folder in ("io", "data") for file in sorted(package.glob(f"{folder}/*.py"))])
+
+
+def _describe(argument: Any) -> Any:
+    return f"{argument.__module__}.{argument.__name__}" if callable(argument) else argument
 
 
 def _digest(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Grids over a cloud: a local origin, voxels, and an index that finds a column's points without a scan."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -39,13 +40,22 @@ def cell_hash(cells: Int64[np.ndarray, "n d"]) -> UInt64[np.ndarray, " n"]:
     return mixed
 
 
-def first_in_each_cell(cells: Int64[np.ndarray, "n d"]) -> Int64[np.ndarray, " occupied"]:
-    """The lowest row of each occupied cell, ascending."""
-    shifted = cells - cells.min(axis=0)
-    extent = shifted.max(axis=0) + 1
-    if np.prod(extent.astype(float)) < 2**62:
-        return np.sort(np.unique(np.ravel_multi_index(tuple(shifted.T), extent), return_index=True)[1])
-    return np.sort(np.unique(cells, axis=0, return_index=True)[1])
+def group_cells(
+    cells: Int64[np.ndarray, "n d"], rng: np.random.Generator | None = None
+) -> tuple[Int64[np.ndarray, " occupied"], Int64[np.ndarray, " n"]]:
+    """One row of each occupied cell, in the cells' order, and each row's cell. It is the first, or a random one."""
+    axes = [axis - axis.min() for axis in cells.T]
+    extent = [int(axis.max()) + 1 for axis in axes]
+    if math.prod(extent) * len(cells) < 2**63:
+        keys = np.ravel_multi_index(axes, extent)
+    else:
+        keys = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    # With the row in its lowest digits, a plain sort is stable and several times faster than an argsort.
+    keys, order = np.divmod(np.sort(keys * len(cells) + np.arange(len(cells))), len(cells))
+    begins = np.r_[True, keys[1:] != keys[:-1]]
+    starts, owners = np.flatnonzero(begins), np.empty(len(cells), np.int64)
+    owners[order] = np.cumsum(begins) - 1
+    return order[starts if rng is None else rng.integers(starts, np.r_[starts[1:], len(cells)])], owners
 
 
 def _key(x: Int64[np.ndarray, "..."], y: Int64[np.ndarray, "..."]) -> Int64[np.ndarray, "..."]:

@@ -3,36 +3,123 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Float32, Int64
+from jaxtyping import Float, Float32, Int, Int64
 
 from iaf_jax.data import augment as augmentation
+from iaf_jax.data.cells import group_cells
 from iaf_jax.data.scene import Scene
 from iaf_jax.settings.schema import Augment, Crop
 
-CHANNEL_WIDTHS = {"rgb": 3}
+_WIDTHS = {"rgb": 3, "one": 1, "height": 1, "xyz": 3, "region": 1}
 
 
-class Inputs(NamedTuple):
+class Cut(NamedTuple):
+    """The network's input, and the points of the scene that it speaks for."""
+
     xyz: Float32[np.ndarray, "n 3"]
     features: Float32[np.ndarray, "n channels"]
+    rows: Int64[np.ndarray, " n"]  # In the scene.
+    distance: Float[np.ndarray, " n"]  # From the crop's centre, in the measure of its shape.
+    members: Int64[np.ndarray, " m"]  # Scene rows: these points and, after thinning, the others in their voxels ...
+    slots: Int[np.ndarray, " m"]  # ... and for each, which of the n stands for it.
+
+    def select(self, kept: Int[np.ndarray, " kept"]) -> "Cut":
+        renumbered = np.full(len(self.rows), -1)
+        renumbered[kept] = np.arange(len(kept))
+        slots = renumbered[self.slots]
+        return Cut(*(values.take(kept, axis=0) for values in self[:4]), self.members[slots >= 0], slots[slots >= 0])
+
+    def nearest(self, count: int) -> "Cut":
+        """A smaller crop around the same centre."""
+        return self if count >= len(self.rows) else self.select(np.sort(np.argpartition(self.distance, count)[:count]))
 
 
-def draw(scene: Scene, center: Float[np.ndarray, " d"], crop: Crop, rng: np.random.Generator) -> Int64[np.ndarray, " n"]:
-    """Up to `crop.points` random points of the column at `center`, which must hold one."""
-    rows = scene.column(center, crop.size)
-    return rng.choice(rows, crop.points if crop.replace else min(crop.points, len(rows)), replace=crop.replace)
+class Cropper(NamedTuple):
+    crop: Crop
+    channels: tuple[str, ...]
 
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """In order. Supplied regions come last, and a network with nothing else to read gets a constant."""
+        names = tuple(name for name in self.channels if name != "region") + self.crop.extras
+        return (names or ("one",) * bool(self.crop.voxel)) + ("region",) * ("region" in self.channels)
 
-def to_inputs(
-    points: np.ndarray, crop: Crop, channels: tuple[str, ...], change: tuple[Augment, np.random.Generator] | None = None
-) -> Inputs:
-    """Centres records of a `Scene`, augments them if asked, and scales their channels to ±0.5."""
-    xyz, features = points["xyz"], [np.zeros((len(points), 0))]
-    origin = xyz.mean(axis=0)
-    if crop.origin == "floor":
-        origin[2] = np.quantile(xyz[:, 2], 0.01)  # Not the minimum, which one stray point would move.
-    xyz = augmentation.move(xyz - origin, *change) if change else xyz - origin
-    if "rgb" in channels:
-        rgb = points["rgb"] / np.float32(255)
-        features.append((augmentation.recolor(rgb, *change) if change else rgb) - 0.5)
-    return Inputs(xyz.astype(np.float32), np.concatenate(features, axis=1, dtype=np.float32))
+    @property
+    def feature_width(self) -> int:
+        return sum(_WIDTHS[name] for name in self.feature_names)
+
+    def distance(self, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " n"]:
+        x, y, z = (np.abs(xyz[:, axis] - center[axis]) for axis in range(3))
+        return np.maximum(x, y) if self.crop.shape == "column" else np.sqrt(x * x + y * y + z * z)
+
+    def rows_around(
+        self, scene: Scene, center: Float[np.ndarray, " 3"], size: float | None = None
+    ) -> Int64[np.ndarray, " n"]:
+        size = size or self.crop.size
+        rows = scene.column(center, size)
+        if self.crop.shape == "column":
+            return rows
+        return rows[self.distance(scene.points["xyz"][rows], center) <= size / 2]
+
+    def draw(self, rows: Int64[np.ndarray, " all"], rng: np.random.Generator) -> Int64[np.ndarray, " n"]:
+        """Takes the random draw, if that is how this cropper limits its points and no thinning has to come first."""
+        crop = self.crop
+        if crop.voxel or crop.keep != "random":
+            return rows
+        repeat = crop.replace == "always" or (crop.replace == "if_short" and len(rows) < crop.points)
+        return rng.choice(rows, crop.points if repeat else min(crop.points, len(rows)), replace=repeat)
+
+    def cut(
+        self,
+        scene: Scene,
+        rows: Int64[np.ndarray, " all"],
+        center: Float[np.ndarray, " 3"],
+        rng: np.random.Generator,
+        augment: Augment | None = None,
+        *,
+        thin: bool = True,
+        limit: bool = True,
+    ) -> Cut:
+        """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
+        crop, source = self.crop, scene.points["xyz"][rows]
+        origin, floor = source.mean(axis=0), self._floor(scene, source, center)
+        if crop.origin == "floor":
+            origin[2] = floor
+        xyz = source - origin if augment is None else augmentation.move(source - origin, augment, rng)
+        kept = slots = np.arange(len(rows))
+        if crop.voxel and thin:
+            # The grid lies anywhere. Thinning by the network's own arithmetic leaves it one point per voxel.
+            xyz = (xyz + rng.uniform(0, crop.voxel, 3)).astype(np.float32)
+            kept, slots = group_cells(np.floor(xyz * (1 / crop.voxel)).astype(np.int64), rng if augment else None)
+        no_features = np.zeros((len(kept), 0), np.float32)
+        cut = Cut(
+            xyz[kept].astype(np.float32), no_features, rows[kept], self.distance(source[kept], center), rows, slots
+        )
+        if limit and len(kept) > crop.points:
+            nearest = crop.keep == "nearest"
+            cut = cut.nearest(crop.points) if nearest else cut.select(rng.choice(len(kept), crop.points, replace=False))
+        if crop.origin == "corner":
+            cut = cut._replace(xyz=cut.xyz - cut.xyz.min(axis=0))
+        return cut._replace(features=self._features(scene.points.take(cut.rows), cut.xyz, floor, rng, augment))
+
+    def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
+        if self.crop.shape == "sphere" and (self.crop.origin == "floor" or "height" in self.crop.extras):
+            xyz = scene.points["xyz"][scene.column(center, self.crop.size)]  # A sphere may not reach the floor.
+        return float(np.quantile(xyz[:, 2], 0.01))  # Not the minimum, which one stray point would move.
+
+    def _features(
+        self, points: np.ndarray, xyz: np.ndarray, floor: float, rng: np.random.Generator, augment: Augment | None
+    ) -> Float32[np.ndarray, "n channels"]:
+        columns = [np.zeros((len(points), 0))]
+        for name in self.feature_names:
+            if name == "rgb":
+                rgb = points["rgb"] / np.float32(255)
+                columns.append((rgb if augment is None else augmentation.recolor(rgb, augment, rng)) - 0.5)
+            elif name == "region":  # Renumbered from the largest.
+                _, numbers, sizes = np.unique(points["region"], return_inverse=True, return_counts=True)
+                columns.append(np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(-1, 1))
+            else:
+                columns.append(
+                    {"one": np.ones((len(xyz), 1)), "height": points["xyz"][:, 2:] - floor, "xyz": xyz}[name]
+                )
+        return np.concatenate(columns, axis=1, dtype=np.float32)

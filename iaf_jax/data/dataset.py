@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32
 
-from iaf_jax.data import folder, rooms, s3dis
+from iaf_jax.data import folder, rooms, s3dis, scannet
 from iaf_jax.data.cache import StoredScene, store_all
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.listing import Listing
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _LISTERS: dict[str, Callable[[Data], Listing]] = {
     "s3dis": s3dis.list_rooms,
+    "scannet": scannet.list_scans,
     "folder": folder.list_scans,
     "generated": rooms.list_generated,
 }
@@ -42,28 +43,24 @@ class Dataset:
         return ((counts / counts.sum() + 0.005) ** -balance).astype(np.float32)
 
 
-def open_dataset(data: Data) -> Dataset:
-    listing = _list(data)
-    for part, sources in (("training", listing.train), ("validation", listing.validation)):
-        if not sources:
-            raise UserError(f"{data.root} has no {part} scenes. {' '.join(listing.notes)}")
+def open_dataset(data: Data, with_regions: bool = False) -> Dataset:
+    listing = _announced(_list(data).split())
     scenes = store_all(listing.train + listing.validation)
     train, validation = scenes[: len(listing.train)], scenes[len(listing.train) :]
     classes = listing.classes or _classes_found(scenes, listing.ignore)
     if not any(code in classes.codes for scene in train for code in scene.code_counts):
         raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
-    channels = _shared_channels(scenes) if data.channels is None else data.channels
+    channels = (_shared_channels(scenes) if data.channels is None else data.channels) + ("region",) * with_regions
     return _checked(Dataset(train, validation, classes, channels, _notes(listing, scenes)))
 
 
 def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], trained_on: list[str]) -> Dataset:
     """The scenes on which to score a trained model: the validation split, or all of a folder of new scans."""
     listing = _list(data)
-    sources = listing.validation
-    if listing.unsplit and [source.name for source in listing.train] != trained_on:
-        sources = listing.unsplit
-    if not sources:
-        raise UserError(f"{data.root} has no validation scenes. {' '.join(listing.notes)}")
+    # The run's own data is split as it was for training. Any other is scored whole.
+    if [source.name for source in listing.split().train] == trained_on:
+        listing = listing.split()
+    sources = _announced(listing).validation or listing.train
     if listing.classes:
         known = dict(zip(classes.codes, classes.names, strict=True))
         for code, name in zip(listing.classes.codes, listing.classes.names, strict=True):
@@ -76,7 +73,10 @@ def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], tr
 
 
 def _list(data: Data) -> Listing:
-    listing = _LISTERS[data.kind](msgspec.structs.replace(data, root=str(Path(data.root).expanduser())))
+    return _LISTERS[data.kind](msgspec.structs.replace(data, root=str(Path(data.root).expanduser())))
+
+
+def _announced(listing: Listing) -> Listing:
     for note in listing.notes:
         log.warning(note)
     return listing
@@ -98,7 +98,7 @@ def _classes_found(scenes: list[StoredScene], ignore: tuple[int, ...]) -> Classe
 
 
 def _shared_channels(scenes: list[StoredScene]) -> tuple[str, ...]:
-    offered = dict.fromkeys(name for scene in scenes for name in scene.channels)
+    offered = dict.fromkeys(name for scene in scenes for name in scene.channels if name != "region")
     for name in list(offered):
         if lacking := next((scene for scene in scenes if name not in scene.channels), None):
             log.warning("Training without `%s`, which %s does not have.", name, lacking.origin_file)

@@ -39,7 +39,9 @@ def write_rooms(root: Path, train: int = 24, validation: int = 3, density: float
     """Writes a folder that configs/custom.py trains on."""
     for stream, (part, count) in enumerate((("train", train), ("val", validation))):
         for number in range(count):
-            io.write(root / part / f"room_{number}.ply", generate_room(np.random.default_rng([stream, number]), density))
+            io.write(
+                root / part / f"room_{number}.ply", generate_room(np.random.default_rng([stream, number]), density)
+            )
     write_json(root / "dataset.json", msgspec.to_builtins(Description(classes=dict(enumerate(NAMES)))))
 
 
@@ -114,7 +116,9 @@ def _table(rng: np.random.Generator) -> list[Piece]:
 
 def _chair(rng: np.random.Generator) -> list[Piece]:
     side, seat, back = rng.uniform([0.38, 0.4, 0.8], [0.5, 0.55, 1.1])
-    return [("chair", [(0, side, 0, side, seat - 0.04, seat), (0, side, 0, 0.04, seat, back), *_legs(side, side, seat)])]
+    return [
+        ("chair", [(0, side, 0, side, seat - 0.04, seat), (0, side, 0, 0.04, seat, back), *_legs(side, side, seat)])
+    ]
 
 
 def _sofa(rng: np.random.Generator) -> list[Piece]:

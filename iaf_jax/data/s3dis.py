@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ NAMES = tuple("ceiling floor wall beam column window door table chair sofa bookc
 CLASSES = Classes(tuple(range(len(NAMES))), NAMES)
 ROOMS_PER_AREA = {1: 44, 2: 40, 3: 23, 4: 49, 5: 68, 6: 48}
 
+_UNALIGNED_RELEASE = "Stanford3dDataset_v1.2"
 _CONVPOINT_ORDER = tuple("clutter ceiling floor wall beam column door window table chair sofa bookcase board".split())
 _IGNORE_VALUES = (-1, -100, 13, 255, NO_LABEL)
 _CODES = {name: code for code, name in enumerate(NAMES)} | {"stairs": NAMES.index("clutter")}
@@ -37,10 +39,27 @@ def list_rooms(data: Data) -> Listing:
             "it, and pass the folder that holds Area_1 to Area_6 (each with <room>/Annotations/<class>_<n>.txt) as "
             f"--config.data.root=DIR. docs/data.md lists the preprocessed layouts. {DEMO_HINT}"
         )
-    areas = {area: [rooms[name] for name in sorted(rooms) if name.startswith(f"Area_{area}_")] for area in ROOMS_PER_AREA}
-    odd = [f"Area_{a} has {len(areas[a])} of {count} rooms" for a, count in ROOMS_PER_AREA.items() if len(areas[a]) != count]
+    areas = {
+        area: [rooms[name] for name in sorted(rooms) if name.startswith(f"Area_{area}_")] for area in ROOMS_PER_AREA
+    }
+    odd = [
+        f"Area_{a} has {len(areas[a])} of {count} rooms"
+        for a, count in ROOMS_PER_AREA.items()
+        if len(areas[a]) != count
+    ]
     if odd:
-        notes.append(f"This is not the complete S3DIS, so scores are not comparable with published ones: {', '.join(odd)}.")
+        notes.append(
+            f"This is not the complete S3DIS, so scores are not comparable with published ones: {', '.join(odd)}."
+        )
+    if (
+        data.merge_rooms
+        and root.name == _UNALIGNED_RELEASE
+        and all(room.reader is _read_raw for room in rooms.values())
+    ):
+        merged = {area: sum((room.files for room in held), ()) for area, held in areas.items()}
+        areas = {area: [Source(f"Area_{area}", files, _read_raw)] if files else [] for area, files in merged.items()}
+    elif data.merge_rooms:
+        notes.append(f"Crops stay within one room, as rooms share a frame only in the raw {_UNALIGNED_RELEASE}.")
     validation = areas.pop(data.test_area)
     return Listing([room for area in areas.values() for room in area], validation, CLASSES, notes=notes)
 
@@ -66,7 +85,9 @@ def _find_rooms(root: Path, order: tuple[str, ...], notes: list[str]) -> Iterato
             files = tuple(room / f"{part}.npy" for part in ("coord", "color", "segment"))
             yield Source(name, files, _read_preprocessed, (order or NAMES,))
         elif (room / "xyzrgb.npy").exists():  # ConvPoint
-            yield Source(name, (room / "xyzrgb.npy", room / "label.npy"), _read_preprocessed, (order or _CONVPOINT_ORDER,))
+            yield Source(
+                name, (room / "xyzrgb.npy", room / "label.npy"), _read_preprocessed, (order or _CONVPOINT_ORDER,)
+            )
         elif files := _object_files(room / "Annotations", notes):
             yield Source(name, files, _read_raw)
         else:
@@ -90,7 +111,7 @@ def _read_raw(files: tuple[Path, ...]) -> Scan:
     codes = np.array([_CODES[file.name.split("_")[0].lower()] for file in files], np.int32)
     table = np.concatenate(tables)
     rgb = np.rint(table[:, 3:]).astype(np.uint8)
-    return Scan(table[:, :3], {"rgb": rgb}, np.repeat(codes, list(map(len, tables))), tuple(sum(notes, [])))
+    return Scan(table[:, :3], {"rgb": rgb}, np.repeat(codes, list(map(len, tables))), tuple(chain(*notes)))
 
 
 def _read_preprocessed(files: tuple[Path, ...], order: tuple[str, ...]) -> Scan:
@@ -98,6 +119,8 @@ def _read_preprocessed(files: tuple[Path, ...], order: tuple[str, ...]) -> Scan:
     assert scan.codes is not None
     stored = Classes(tuple(order.index(name) for name in NAMES), NAMES, _IGNORE_VALUES)
     if unknown := set(np.unique(scan.codes).tolist()) - {*stored.codes, *stored.ignore}:
-        raise UserError(f"{files[-1]} has the labels {sorted(unknown)[:10]}, but S3DIS has 0 to 12. Preprocess it again.")
+        raise UserError(
+            f"{files[-1]} has the labels {sorted(unknown)[:10]}, but S3DIS has 0 to 12. Preprocess it again."
+        )
     numbers = stored.numbers(scan.codes)
     return scan._replace(codes=np.where(numbers < 0, NO_LABEL, numbers))

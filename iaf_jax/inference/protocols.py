@@ -1,67 +1,130 @@
-"""Test protocols: where in a scene the network looks."""
+"""Test protocols: where in a scene the network looks, and what its votes weigh."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Float64, UInt64
+from jaxtyping import Float, Int64
 
-from iaf_jax.data.cells import CellIndex, cell_centers, cell_hash, cell_of, first_in_each_cell
+from iaf_jax.data.cells import cell_centers, cell_hash, cell_of, group_cells
+from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
-from iaf_jax.settings.schema import Crop, Eval
+from iaf_jax.inference.coverage import MIDDLE, Visit, cover
+from iaf_jax.settings.schema import Eval
 
-_MIDDLE = 0.75  # The share of a crop's reach inside which a point has context on all sides.
-_MARKERS_PER_SIDE = 8
-
-
-class Visit(NamedTuple):
-    center: Float64[np.ndarray, " d"]
-    seed: UInt64[np.ndarray, ""]  # From the place alone, so that no other part of the scene changes the draw.
+Job = Callable[[], list[Cut]]  # Cuts lazily, so that background threads do the work.
 
 
 class Protocol(NamedTuple):
-    name: str
-    crop: Crop
+    """`kind` is "coverage", or one of the papers' as listed in `Eval.paper`."""
+
+    kind: str
+    cropper: Cropper
     settings: Eval
 
     @property
     def fill(self) -> int:
-        return self.settings.fill or (1 if self.name == "paper" else 4)
+        return self.settings.fill or (4 if self.kind == "coverage" and not self.cropper.crop.voxel else 1)
+
+    @property
+    def spacing(self) -> float | None:
+        """The distance past which a vote counts for less in filling, or None for the papers' plain mean."""
+        crop = self.cropper.crop
+        return (crop.voxel or crop.size / crop.points**0.5) if self.kind == "coverage" else None
 
     def describe(self) -> dict[str, Any]:
-        own = {"stride": self.settings.stride} if self.name == "paper" else {"votes": self.settings.votes}
-        return {"name": self.name, **own, "fill": self.fill, "crop_size": self.crop.size, "crop_points": self.crop.points}
+        settings, crop = self.settings, self.cropper.crop
+        described: dict[str, Any] = (
+            {"name": "coverage"} if self.kind == "coverage" else {"name": "paper", "kind": self.kind}
+        )
+        if self.kind in ("columns", "blocks"):
+            described["stride"] = settings.stride
+        if self.kind in ("coverage", "spheres"):
+            described["votes"] = settings.votes if self.kind == "coverage" else settings.sphere_votes
+        return described | {"fill": self.fill, "crop_size": crop.size, "crop_points": crop.points, "voxel": crop.voxel}
 
-    def plan(self, scene: Scene) -> list[Visit]:
-        xy = scene.points["xyz"][:, :2]
-        if self.name == "coverage":
-            return _cover(xy, self.crop.size, self.settings.votes)
-        if self.settings.stride >= self.crop.size:
-            raise UserError(f"`eval.stride` must be under `crop.size`, {self.crop.size}, or columns would leave gaps.")
-        cells = cell_of(xy, self.settings.stride)
-        cells = cells[first_in_each_cell(cells)]
-        return list(map(Visit, cell_centers(cells, self.settings.stride), cell_hash(cells)))
+    def plan(self, scene: Scene) -> Iterator[Job]:
+        xyz, settings = scene.points["xyz"], self.settings
+        if self.kind in ("columns", "blocks") and settings.stride >= self.cropper.crop.size:
+            raise UserError(
+                f"`eval.stride` must be under `crop.size`, {self.cropper.crop.size}, or crops would leave gaps."
+            )
+        if self.kind == "whole":
+            rng = np.random.default_rng(0)
+            return iter([lambda: [self.cropper.cut(scene, np.arange(len(scene)), xyz.mean(axis=0), rng, limit=False)]])
+        if self.kind == "blocks":
+            return (
+                partial(self._block, scene, center)
+                for center in _block_centers(xyz, self.cropper.crop.size, settings.stride)
+            )
+        if self.kind == "passes":
+            return self._passes(scene)
+        if self.kind == "columns":
+            cells = cell_of(xyz[:, :2], settings.stride)
+            firsts = group_cells(cells)[0]
+            centers = np.c_[cell_centers(cells[firsts], settings.stride), xyz[firsts, 2]]
+            visits = [
+                Visit(*visit, self.cropper.crop.size) for visit in zip(centers, cell_hash(cells[firsts]), strict=True)
+            ]
+        else:
+            visits = cover(xyz, self.cropper, settings.votes if self.kind == "coverage" else settings.sphere_votes)
+        return (partial(self._visit, scene, visit) for visit in visits)
 
-    def vote_weights(self, xyz: Float[np.ndarray, "n 3"], visit: Visit) -> Float[np.ndarray, " n"]:
-        """The paper counts all votes alike. Coverage has few, and trusts the middle of a crop over its cut edge."""
-        if self.name == "paper":
-            return np.ones(len(xyz))
-        outwards = np.abs(xyz[:, :2] - visit.center).max(axis=1) / (self.crop.size / 2)
-        return 1.1 - outwards**2
+    def vote_weights(self, cut: Cut) -> Float[np.ndarray, " n"]:
+        if self.kind == "spheres":
+            return (
+                cut.distance <= MIDDLE["sphere"] * self.cropper.crop.size / 2 + (self.cropper.crop.voxel or 0)
+            ) * 1.0
+        if self.kind == "coverage":  # It has few votes, and trusts the middle of a crop over its cut edge.
+            return 1.1 - np.square(cut.distance / max(cut.distance.max(), 1e-9))
+        return np.ones(len(cut.rows))
+
+    def _visit(self, scene: Scene, visit: Visit) -> list[Cut]:
+        cropper, rng = self.cropper, np.random.default_rng(visit.seed)
+        rows = cropper.rows_around(scene, visit.center, visit.size)
+        return [cropper.cut(scene, cropper.draw(rows, rng), visit.center, rng)] if len(rows) else []
+
+    def _block(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Cut]:
+        """All of a block's points, filled up with repeats, shuffled, and dealt into inputs."""
+        rows, size = scene.column(center, self.cropper.crop.size * (1 + 1e-6)), self.cropper.crop.points
+        if not len(rows):
+            return []
+        rng = np.random.default_rng(len(rows))
+        missing = -len(rows) % size
+        rows = rng.permutation(np.r_[rows, rng.choice(rows, missing, replace=missing > len(rows))])
+        return [self.cropper.cut(scene, part, center, rng) for part in rows.reshape(-1, size)]
+
+    def _passes(self, scene: Scene) -> Iterator[Job]:
+        """Pass t takes each voxel's t-th point, cyclically, until every point has been seen."""
+        crop = self.cropper.crop
+        voxel = group_cells(cell_of(scene.points["xyz"], crop.voxel or 1e-6))[1]
+        by_voxel, counts = np.argsort(voxel, kind="stable"), np.bincount(voxel)
+        starts = np.cumsum(counts) - counts
+        # Heaps of repeated points would call for endless passes. Points left over take their neighbour's label.
+        for turn in range(min(counts.max(), 100)):
+            yield partial(self._overlapping_crops, scene, np.sort(by_voxel[starts + turn % counts]), turn)
+
+    def _overlapping_crops(self, scene: Scene, rows: Int64[np.ndarray, " n"], seed: int) -> list[Cut]:
+        rng, xyz, cuts = np.random.default_rng(seed), scene.points["xyz"][rows], []
+        unseen = np.ones(len(rows), bool)
+        while unseen.any():
+            first = rng.choice(np.flatnonzero(unseen))
+            distance = self.cropper.distance(xyz, xyz[first])
+            distance[first] = -1
+            near = np.sort(np.argsort(distance, kind="stable")[: self.cropper.crop.points])
+            unseen[near] = False
+            cuts.append(self.cropper.cut(scene, rows[near], xyz[first], rng, thin=False))
+        return cuts
 
 
-def _cover(points: Float[np.ndarray, "n d"], size: float, votes: int) -> list[Visit]:
-    """Puts a crop wherever the scene is still short of votes, so empty space costs nothing."""
-    cells = cell_of(points, size / _MARKERS_PER_SIDE)
-    firsts = first_in_each_cell(cells)
-    index, order = CellIndex.build(points[firsts], size / 2)
-    markers, seeds = points[firsts[order]], cell_hash(cells[firsts[order]])
-    covered, reach, visits = np.zeros(len(markers), int), _MIDDLE * size / 2, []
-    for wanted in range(1, votes + 1):
-        seeds = cell_hash(seeds[:, None])
-        for marker in np.argsort(seeds):
-            if covered[marker] < wanted:
-                visits.append(Visit(markers[marker], seeds[marker]))
-                near = index.near(markers[marker], reach)
-                covered[near[np.abs(markers[near] - markers[marker]).max(axis=1) <= reach]] += 1
-    return visits
+def _block_centers(xyz: Float[np.ndarray, "n 3"], size: float, stride: float) -> Float[np.ndarray, "blocks 3"]:
+    """A sliding window from the scene's corner, with the last block moved back inside. Empty space is skipped."""
+    low, high = xyz[:, :2].min(axis=0), xyz[:, :2].max(axis=0)
+    cells = np.floor((xyz[:, :2] - low) / stride).astype(np.int64)
+    cells = cells[group_cells(cells)[0]]
+    behind = np.indices((int(np.ceil(size / stride)),) * 2).reshape(2, -1).T
+    steps = (cells[:, None] - behind).reshape(-1, 2).clip(min=0)
+    corners = np.unique(np.minimum(low + steps * stride, np.maximum(high - size, low)), axis=0)
+    return np.c_[corners + size / 2, np.zeros(len(corners))]

@@ -123,7 +123,10 @@ def _row_type(properties: list[_Property], lengths: list[int], order: str) -> np
     remaining = iter(lengths)
     for prop in properties:
         if prop.length_type:
-            columns += [(_length_of(prop), order + prop.length_type), (prop.name, order + prop.type, (next(remaining),))]
+            columns += [
+                (_length_of(prop), order + prop.length_type),
+                (prop.name, order + prop.type, (next(remaining),)),
+            ]
         else:
             columns.append((prop.name, order + prop.type))
     return np.dtype(columns)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
@@ -18,7 +19,7 @@ class Level(NamedTuple):
     xyz: Float[AnyArray, "*batch n 3"]
     valid: Bool[AnyArray, "*batch n"]
     source: Int[AnyArray, "*batch n"]  # The input point that lends each row its features and label.
-    neighbors: Indices  # Inside this level.
+    neighbors: Indices  # Inside this level. Voxel networks have kernel maps instead, and leave this with no slots.
     down: Indices | None = None  # Into the finer level.
     up: Interpolation | None = None  # Into the coarser level.
     extra: Any = None  # Whatever else one network searches for.
@@ -39,6 +40,7 @@ class Output(NamedTuple):
     aux_logits: dict[int, Float[Array, "batch _ classes"]]  # By index into `Geometry.levels`.
     penalty: Float[Array, ""]  # This device's share of a term to add to the loss.
     views: dict[str, Any]  # Named results for pictures, such as the mined points.
+    initial_logits: Float[Array, "batch n classes"] | None = None  # A wrapped network's own, which is trained too.
 
 
 class Network(nn.Module):
@@ -55,8 +57,8 @@ class Network(nn.Module):
         return {}
 
     @nn.nowrap
-    def capacities(self, points: int) -> tuple[int, ...]:
-        """The rows of each level that are enough for any cloud of this many points."""
+    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
+        """The capacities that `geometry` needs for a cloud with no padding, found on the host."""
         raise NotImplementedError
 
     @nn.nowrap

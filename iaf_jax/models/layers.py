@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from iaf_jax.models.contract import example_uniform
 from iaf_jax.models.norm import BatchNorm, Mode
-from iaf_jax.ops import gather
+from iaf_jax.ops import Indices, gather
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
 from iaf_jax.ops.attention import product
 
 _MOST_VALUES_KEPT = 2**23
+Layer = TypeVar("Layer")
 
 # PyTorch's default, with which the papers' learning rates were chosen.
 weight_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -38,6 +39,11 @@ def flatten(x: Shaped[Array, "batch n *rest"]) -> Shaped[Array, "rows *rest"]:
 def take(x: Shaped[Array, "batch n *rest"], index: Int[Array, "batch *slots"]) -> Shaped[Array, "batch ..."]:
     """Each cloud's own rows."""
     return gather(flatten(x), flat_index(index, x.shape[1]))
+
+
+def neighbor_rows(neighbors: Indices, rows: int) -> Indices:
+    """`flat_index` for neighbour lists into a level of `rows` rows."""
+    return Indices(flat_index(neighbors.index, rows), neighbors.valid)
 
 
 def masked_max(x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Float[Array, "n c"]:
@@ -72,21 +78,24 @@ def _softmax_pool(scores: Array, x: Array) -> Array:
 _softmax_pool.defvjp(_pool_forward, _pool_backward)
 
 
+def lean_on_memory(layer: Layer, mode: Mode, values: int) -> Layer:
+    """Has training rebuild a layer's arrays in the backward pass, if they are large, instead of keeping them."""
+    return nn.remat(layer) if mode.train and values > _MOST_VALUES_KEPT else layer  # type: ignore[type-var]
+
+
 def over_neighborhoods(
     module: nn.Module, reduce: Callable[[Any, Any], Array], rows: Any, *, mode: Mode, values_per_row: int
 ) -> Float[Array, "batch n c"]:
     """Applies `reduce(module, rows)` to [batch, n, ...] arrays with those two axes merged.
 
     Inference goes chunk by chunk, so that no [n, k, c] array leaves the cache. Training cannot, as BatchNorm
-    needs all the rows at each layer; there, large arrays are rebuilt in the backward pass instead of kept.
+    needs all the rows at each layer.
     """
     batch, count = jax.tree.leaves(rows)[0].shape[:2]
     rows = jax.tree.map(flatten, rows)
     size = rows_per_chunk(batch * count, values_per_row)
-    if mode.train and batch * count * values_per_row > _MOST_VALUES_KEPT:
-        reduce = nn.remat(reduce)
     if mode.train or module.is_initializing() or size == batch * count:
-        return reduce(module, rows).reshape(batch, count, -1)
+        return lean_on_memory(reduce, mode, batch * count * values_per_row)(module, rows).reshape(batch, count, -1)
     scan = nn.scan(
         lambda module, _, chunk: (None, reduce(module, chunk)),
         variable_broadcast=True,

@@ -12,6 +12,11 @@ def fps_capacities(points: int, levels: int) -> tuple[int, ...]:
     return tuple(max(1, points // STRIDE**level) for level in range(levels))
 
 
+def fps_overflow(valid: Bool[AnyArray, " points"], capacities: tuple[int, ...]) -> Bool[AnyArray, ""]:
+    most = min((capacity + 1) * STRIDE**level - 1 for level, capacity in enumerate(capacities))
+    return namespace(valid).asarray(valid.sum() > most)
+
+
 def fps_pyramid(
     xyz: Float[AnyArray, "points 3"], valid: Bool[AnyArray, " points"], capacities: tuple[int, ...]
 ) -> list[tuple[Float[AnyArray, "_ 3"], Bool[AnyArray, " _"], Int[AnyArray, " _"]]]:

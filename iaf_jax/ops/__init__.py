@@ -10,17 +10,30 @@ from iaf_jax.ops.fps import fps
 from iaf_jax.ops.indices import Indices, gather, top_k
 from iaf_jax.ops.interpolation import Interpolation, interpolate, three_nearest
 from iaf_jax.ops.knn import knn
+from iaf_jax.ops.regions import extract_regions
+from iaf_jax.ops.sparse_conv import strided_conv, submanifold_conv, transposed_conv
+from iaf_jax.ops.voxels import Nesting, Voxels, cells_at, coarsen, kernel_map, voxelize
 
 __all__ = [
     "Indices",
     "Interpolation",
+    "Nesting",
+    "Voxels",
     "attention",
+    "cells_at",
+    "coarsen",
+    "extract_regions",
     "fps",
     "gather",
     "interpolate",
+    "kernel_map",
     "knn",
     "neighborhood_eigenvalues",
+    "strided_conv",
+    "submanifold_conv",
     "symmetric_eigenvalues",
     "three_nearest",
     "top_k",
+    "transposed_conv",
+    "voxelize",
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 if TYPE_CHECKING:
     AnyArray = Any  # A union would make the checker demand that each result suit both libraries.
@@ -37,3 +37,25 @@ def split_rows(x: Shaped[jax.Array, "n *rest"], size: int) -> Shaped[jax.Array, 
 def join_rows(x: Shaped[jax.Array, "chunks size *rest"], rows: int) -> Shaped[jax.Array, "n *rest"]:
     """Undoes `split_rows`."""
     return x.reshape(-1, *x.shape[2:])[:rows]
+
+
+def put(base: Shaped[AnyArray, "n *rest"], index: Int[AnyArray, " m"], values: AnyArray) -> Shaped[AnyArray, "n *rest"]:
+    """A copy of `base` with `values` at `index`. Indices past the end are dropped."""
+    if not isinstance(base, np.ndarray):
+        return base.at[index].set(values, mode="drop")
+    longer = np.concatenate([base, base[:1]])
+    longer[np.minimum(index, len(base))] = values
+    return longer[:-1]
+
+
+def segment_mean(
+    values: Float[AnyArray, "n c"], segments: Int[AnyArray, " n"], count: int
+) -> tuple[Float[AnyArray, "count c"], Bool[AnyArray, " count"]]:
+    """The mean of each segment, and whether it has a member. Rows whose segment is past `count` are left out."""
+    xp = namespace(values)
+    counted = xp.concatenate([values, xp.ones_like(values[:, :1])], axis=1)
+    if xp is np:
+        sums = np.stack([np.bincount(segments, column, count)[:count] for column in counted.T], 1, dtype=values.dtype)
+    else:
+        sums = jax.ops.segment_sum(counted, segments, count)
+    return sums[:, :-1] / xp.maximum(sums[:, -1:], 1), sums[:, -1] > 0

@@ -19,12 +19,15 @@ def three_nearest(
     coarse_valid: Bool[AnyArray, " m"],
     fine: Float[AnyArray, "n 3"],
     fine_valid: Bool[AnyArray, " n"],
+    *,
+    squared: bool = True,
 ) -> Interpolation:
-    """Weights each fine point's three nearest coarse points by their inverse squared distance."""
+    """Weights each fine point's three nearest coarse points by their inverse distance, squared or plain."""
     xp = namespace(coarse)
     index, found = knn(coarse, coarse_valid, k=3, queries=fine, query_valid=fine_valid)
     offsets = xp.where(found[..., None], gather(coarse, index) - fine[:, None], 0)
-    weight = xp.where(found, 1 / xp.maximum(xp.square(offsets).sum(axis=-1), 1e-10), 0)
+    gaps = xp.square(offsets).sum(axis=-1)
+    weight = xp.where(found, 1 / (xp.maximum(gaps, 1e-10) if squared else xp.sqrt(gaps) + 1e-8), 0)
     return Interpolation(index, weight / xp.where(found[:, :1], weight.sum(axis=1, keepdims=True), 1))
 
 

@@ -15,12 +15,15 @@ from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LIMITS = ("train.steps", "train.minutes")
+_VOXELS = ("crop.voxel", "model.voxel", "model.backbone.voxel")
+# Keys that change with another unless they are given too.
+_FOLLOWERS = {"train.batch_size": ("joint.batch_size",), **dict.fromkeys(_VOXELS, _VOXELS)}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def base_config(model: str) -> ConfigDict:
-    """A model's preset, for a config file to adjust and return."""
-    return ConfigDict(to_plain(preset(model)), type_safe=False)
+def base_config(model: str, recipe: str = "s3dis") -> ConfigDict:
+    """A model's preset, with the recipe for "s3dis" or "scannet", for a config file to adjust and return."""
+    return ConfigDict(to_plain(preset(model, recipe)), type_safe=False)
 
 
 def find_config(name: str) -> Path:
@@ -59,6 +62,9 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     known = flatten_keys(values)
     if any(key in overrides for key in _LIMITS):  # A limit replaces the preset's, whichever kind that is.
         overrides = dict.fromkeys(_LIMITS) | dict(overrides)
+    for leader, followers in _FOLLOWERS.items():
+        if leader in overrides:
+            overrides = {key: overrides[leader] for key in followers if key in known} | dict(overrides)
     for key, value in overrides.items():
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)

@@ -1,49 +1,71 @@
 """Every key of a config, with its type, range and default. docs/configuration.md explains them."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from iaf_jax.errors import UserError
 from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate, Section, Share
-from iaf_jax.settings.networks import NetworkOptions
+from iaf_jax.settings.networks import NetworkOptions, RegionOptions
 
 Channel = Literal["rgb"]
 
 
 class Data(Section, frozen=True):
-    kind: Literal["s3dis", "folder", "generated"] = "folder"
+    kind: Literal["s3dis", "scannet", "folder", "generated"] = "folder"
     root: str = "data/custom"
     channels: tuple[Channel, ...] | None = None  # None: those that every scan has.
     test_area: Literal[1, 2, 3, 4, 5, 6] = 5
     class_order: tuple[str, ...] = ()  # Of preprocessed S3DIS labels, if it is not their layout's usual one.
+    merge_rooms: bool = False  # Make each S3DIS area one scene, where its rooms share a frame.
 
 
 class Crop(Section, frozen=True):
-    size: Positive = 2.0  # The side of a column, in metres.
-    points: Count = 8192
-    replace: bool = True  # Draw with replacement. Otherwise a sparse column is padded.
-    origin: Literal["mean", "floor"] = "mean"  # Where z = 0 lies.
+    shape: Literal["column", "sphere"] = "column"
+    size: Positive = 2.0  # A column's side or a sphere's diameter, in metres.
+    voxel: Positive | None = None  # Keep one point in each voxel of this size.
+    points: Count = 8192  # At most.
+    keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
+    replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
+    origin: Literal["mean", "floor", "corner"] = "mean"
+    extras: tuple[Literal["one", "height", "xyz"], ...] = ()  # Features besides the channels.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
+    min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
+    min_occupied: Share = 0.0  # ... and this share of a 31 x 31 x 62 grid occupied.
+    buckets: Annotated[int, msgspec.Meta(ge=1, le=4)] = 4  # The most buffer sizes to compile for.
 
 
 class Augment(Section, frozen=True):
-    rotate: bool = True
+    rotate: bool = True  # By any angle about z.
+    tilt: NonNegative = 0.0  # Up to this many radians about x and y.
     flip: bool = False
-    scale: Rate = 0.0  # Lengths are multiplied by 1 ± this.
+    scale: Rate = 0.0  # Lengths are multiplied by 1 ± this ...
+    stretch: bool = False  # ... separately for each axis.
+    noise: NonNegative = 0.0  # The deviation of each position, in metres.
+    elastic: tuple[tuple[Positive, NonNegative], ...] = ()  # Pairs of cell size and magnitude.
+    point_drop: Share = 0.0  # The chance of losing a fifth of the points.
     color_jitter: Share = 0.4  # Brightness, contrast and saturation are each multiplied by 1 ± this.
+    auto_contrast: Share = 0.0  # A chance.
+    color_shift: Share = 0.0
+    color_noise: Share = 0.0
+    hue: Share = 0.0
+    saturation: Share = 0.0
+    color_drop: Share = 0.0  # The chance of a crop with no colour.
 
 
 class Optimizer(Section, frozen=True):
     kind: Literal["adam", "sgd", "muon"] = "adam"
     rate: Positive = 1e-3
-    schedule: Literal["step", "cosine"] = "step"
-    decay: Positive = 0.5  # A step schedule multiplies the rate by this ...
-    decay_every: Positive = 0.1  # ... after each such share of the run.
+    rate_scales: tuple[tuple[str, NonNegative], ...] = ()  # Parameters with this in their name get this factor.
+    schedule: Literal["step", "smooth", "milestones", "poly", "cosine"] = "step"
+    decay: Positive = 0.5  # Step, smooth and milestone schedules multiply the rate by this ...
+    decay_every: Positive = 0.1  # ... over each such share of the run ...
+    milestones: tuple[Share, ...] = (0.6, 0.8)  # ... or at these.
     warmup: Rate = 0.0  # A share of the run.
     momentum: Rate = 0.9
     weight_decay: NonNegative = 0.0
+    clip: Positive | None = None  # Gradients are clipped to ± this, value by value.
 
 
 class Train(Section, frozen=True):
@@ -61,11 +83,24 @@ class Train(Section, frozen=True):
             raise ValueError("set `steps` or `minutes`, or the run would never end")
 
 
+class Joint(Section, frozen=True):
+    """The second stage of a model with the region module, which trains it together with the backbone."""
+
+    optimizer: Optimizer
+    augment: Augment
+    share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1 / 3  # Of the run's steps or minutes.
+    batch_size: Count = 4
+    backbone_run: str = ""  # A run of the backbone alone, to take the place of the first stage.
+
+
 class Eval(Section, frozen=True):
     protocol: Literal["paper", "coverage"] = "coverage"
-    stride: Positive = 0.1  # Between the paper protocol's columns, in metres.
-    votes: Count = 2  # The coverage protocol puts each point near the middle of at least this many crops.
+    paper: Literal["columns", "blocks", "whole", "passes", "spheres"] = "columns"  # What the model's paper does.
+    stride: Positive = 0.1  # Between columns or blocks, in metres.
+    votes: Count = 2  # Coverage puts each point near the middle of at least this many crops.
+    sphere_votes: Count = 10  # The same for the spheres protocol.
     fill: Count | None = None  # Each point reads this many nearest points that the network saw. None: by protocol.
+    accuracy_voxel: Positive | None = None  # Also report the accuracy over voxels of this size.
     batch_size: Count | None = None  # Crops per call. None: by platform.
     checkpoint: Literal["best", "latest"] = "best"
 
@@ -78,10 +113,22 @@ class Settings(Section, frozen=True):
     crop: Crop = Crop()
     augment: Augment = Augment()
     optimizer: Optimizer = Optimizer()
+    joint: Joint | None = None
     eval: Eval = Eval()
     seed: Natural = 0
     dtype: Literal["float32", "bfloat16"] = "float32"
-    geometry: Literal["auto", "host", "device"] = "auto"  # Where searches run. auto: on the host if there is only a CPU.
+    geometry: Literal["auto", "host", "device"] = (
+        "auto"  # Where searches run. auto: on the host if there is only a CPU.
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, RegionOptions) != (self.joint is not None):
+            raise ValueError("a model has a `joint` section exactly if it has the region module")
+
+    @property
+    def needs_regions(self) -> bool:
+        """Whether the scans must come with regions."""
+        return isinstance(self.model, RegionOptions) and self.model.given
 
 
 def to_plain(section: Section) -> dict[str, Any]:

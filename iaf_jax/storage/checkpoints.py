@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Checkpoints:
 
     def find(self, which: str | int) -> int:
         """The step of "best", "latest" or a number. Before any validation, the best is the latest."""
+        self._manager.wait_until_finished()
         steps = sorted(self._manager.all_steps())
         if which == "latest" or (which == "best" and self._manager.best_step() is None):
             return steps[-1]
@@ -65,15 +67,18 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare.
             cause = str(error).splitlines()[0][:200] if str(error) else repr(error)
             raise UserError(
-                f"{self._folder / str(step)} cannot be read ({cause}). Restore it from a copy, or choose another --step."
+                f"{self._folder / str(step)} cannot be read ({cause}). Restore it, or choose another --step."
             ) from None
 
-    def restore_newest(self, **shapes: Any) -> Any:
-        """Like `restore`, or None if there is no checkpoint. It falls back past damaged ones and sets them aside."""
+    def restore_newest(self, shapes_of: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
+        """Like `restore`, with shapes that depend on the record, or None if there is no checkpoint.
+
+        It falls back past damaged checkpoints, and sets them aside.
+        """
         steps = sorted(self._manager.all_steps(), reverse=True)
         for position, step in enumerate(steps):
             try:
-                restored = self.restore(step, **shapes)
+                restored = self.restore(step, **shapes_of(self.restore(step).record))
             except UserError:
                 if step == steps[-1]:
                     raise

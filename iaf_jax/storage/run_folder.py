@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 import msgspec
 
+from iaf_jax.buckets import Ladder
 from iaf_jax.data.classes import Classes
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
@@ -21,6 +22,9 @@ _FREE_KEYS = (
     "data.root",
     "eval.",
     "geometry",
+    "inference_ladder",
+    "joint.backbone_run",
+    "training_ladder",
     "train.checkpoint_every",
     "train.log_every",
     "train.minutes",
@@ -35,6 +39,8 @@ class Manifest(msgspec.Struct, frozen=True):
     classes: Classes
     channels: tuple[str, ...]
     train_scenes: dict[str, str]  # By name, a summary of each one's points and labels.
+    training_ladder: Ladder = ()
+    inference_ladder: Ladder = ()
     format_version: int = FORMAT_VERSION
 
 
@@ -51,7 +57,9 @@ class RunFolder:
 
     def read(self) -> tuple[Settings, Manifest]:
         if not self.manifest_file.is_file():
-            raise UserError(f"{self.path} is not a run folder: it has no run.json. Pass the --workdir of a training run.")
+            raise UserError(
+                f"{self.path} is not a run folder: it has no run.json. Pass the --workdir of a training run."
+            )
         stored = _read_object(self.manifest_file)
         if stored.get("format_version") != FORMAT_VERSION:
             raise UserError(
@@ -67,29 +75,35 @@ class RunFolder:
     def has_checkpoint(self) -> bool:
         return any(step.name.isdigit() for step in self.checkpoints.glob("*"))
 
+    def write(self, settings: Settings, manifest: Manifest) -> None:
+        write_json(self.manifest_file, msgspec.to_builtins(manifest))
+        write_json(self.config_file, to_plain(settings))
+
     @contextmanager
-    def claim(self, settings: Settings, manifest: Manifest) -> Iterator[None]:
-        """Holds the folder for one training process, after checking that it would continue the same run."""
+    def claim(self) -> Iterator[None]:
+        """Holds the folder for one training process."""
         ours = (self.config_file, self.metrics_file, self.validation_file, self.results_file, self.checkpoints)
         is_run = self.manifest_file.exists() and "format_version" in _read_object(self.manifest_file)
         if not is_run and (taken := next((path for path in (self.manifest_file, *ours) if path.exists()), None)):
-            raise UserError(f"{taken} exists but is not part of a run, and would be replaced. Choose another --workdir.")
+            raise UserError(
+                f"{taken} exists but is not part of a run, and would be replaced. Choose another --workdir."
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}. Stop it, or choose another --workdir.") from None
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from None
         with lock:
-            if self.has_checkpoint():
-                self._refuse_changes(settings, manifest)
-            write_json(self.manifest_file, msgspec.to_builtins(manifest))
-            write_json(self.config_file, to_plain(settings))
             yield
 
-    def _refuse_changes(self, settings: Settings, manifest: Manifest) -> None:
+    def check_same_run(self, settings: Settings, manifest: Manifest) -> Manifest:
+        """Refuses to continue the stored run as another one. Returns the stored manifest, which has the buckets."""
+        stored = self.read()
         old, new = (
             flatten_keys(to_plain(config) | msgspec.to_builtins(data))
-            for config, data in (self.read(), (settings, manifest))
+            for config, data in (stored, (settings, manifest))
         )
         changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE_KEYS)]
         if changed:
@@ -99,6 +113,7 @@ class RunFolder:
                 "\n".join([f"{self.path} holds a run with another model, recipe or data:", *lines])
                 + "\nUndo that to resume it, or choose another --workdir to start afresh."
             )
+        return stored[1]
 
 
 def _read_object(path: Path) -> dict[str, Any]:

@@ -1,30 +1,45 @@
 """Optax optimisers and schedules. Schedules read the run's progress, so they fit a limit in steps or in minutes."""
 
+import math
 from functools import partial
 
 import jax
 import optax
 
 from iaf_jax.settings.schema import Optimizer
-
-TICKS = 1_000_000  # A whole run. Progress is an integer so that a decay falls on exactly the paper's step.
+from iaf_jax.training.progress import TICKS
 
 
 def build_schedule(settings: Optimizer) -> optax.Schedule:
     """The learning rate by progress in ticks."""
-    rate, warmup = settings.rate, round(settings.warmup * TICKS)
-    if settings.schedule == "cosine":
-        decay = optax.cosine_decay_schedule(rate, TICKS, alpha=0.001)
-    else:
-        decay = optax.exponential_decay(rate, max(1, round(settings.decay_every * TICKS)), settings.decay, staircase=True)
-    if not warmup:
+    rate, period = settings.rate, max(1, round(settings.decay_every * TICKS))
+    milestones = {round(share * TICKS): settings.decay for share in settings.milestones}
+    decay = {
+        "step": optax.exponential_decay(rate, period, settings.decay, staircase=True),
+        "smooth": optax.exponential_decay(rate, period, settings.decay),
+        "milestones": optax.piecewise_constant_schedule(rate, milestones),
+        "poly": optax.polynomial_schedule(rate, 0.0, 0.9, TICKS),
+        "cosine": optax.cosine_decay_schedule(rate, TICKS, alpha=0.001),
+    }[settings.schedule]
+    if not (warmup := round(settings.warmup * TICKS)):
         return decay
-    ramp = optax.linear_schedule(0.01, 1.0, warmup)
+    ramp = optax.linear_schedule(1e-6, 1.0, warmup)
     return lambda ticks: decay(ticks) * ramp(ticks)
 
 
 def build_optimizer(settings: Optimizer) -> optax.GradientTransformation:
     """Turns gradients into the direction to descend. The step multiplies it by the rate."""
+
+    def scale_group(path: tuple, update: jax.Array) -> jax.Array:
+        name = jax.tree_util.keystr(path)
+        return update * math.prod(factor for part, factor in settings.rate_scales if part in name)
+
+    clip = optax.clip(settings.clip) if settings.clip else optax.identity()
+    groups = optax.stateless(lambda updates, _: jax.tree.map_with_path(scale_group, updates))
+    return optax.chain(clip, _direction(settings), groups)
+
+
+def _direction(settings: Optimizer) -> optax.GradientTransformation:
     if settings.kind == "sgd":
         return optax.chain(optax.add_decayed_weights(settings.weight_decay), optax.trace(settings.momentum))
     decay = optax.add_decayed_weights(settings.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params))

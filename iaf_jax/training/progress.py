@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 
 from iaf_jax.settings.schema import Train
-from iaf_jax.training.optimizer import TICKS
+
+TICKS = 1_000_000  # A whole run. Progress is an integer so that a decay falls on exactly the paper's step.
 
 
 class Progress:
@@ -17,29 +18,45 @@ class Progress:
         self,
         limits: Train,
         started: float,
-        earlier_seconds: float = 0.0,
-        earlier_stepping: float = 0.0,
+        seconds: float = 0.0,
+        share: float = 0.0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`started` is this process's start on `clock`. The earlier times are those of a checkpoint."""
-        self._limits, self._clock, self._zero = limits, clock, started - earlier_seconds
-        self._earlier = (earlier_seconds, earlier_stepping)
-        self._warm_at: float | None = None
+        """`started` is this process's start on `clock`. `seconds` and `share` are a checkpoint's."""
+        self._limits, self._clock, self._zero = limits, clock, started - seconds
+        # A run that ended by the clock and is given more time goes on from the share that it has now used.
+        extended = share >= 1 and limits.minutes is not None
+        self._share = min(1.0, seconds / (60 * (limits.minutes or 1))) if extended else share
+        self._running_since: float | None = None
 
-    def start_stepping(self) -> None:
-        """Marks the end of compilation."""
-        self._warm_at = self._clock()
+    @property
+    def seconds(self) -> float:
+        return self._clock() - self._zero
 
-    def times(self) -> tuple[float, float]:
-        """The seconds spent in all, and those of them spent stepping."""
-        now = self._clock()
-        return now - self._zero, self._earlier[1] + (0 if self._warm_at is None else now - self._warm_at)
+    @property
+    def share(self) -> float:
+        """Of the schedule, by the clock. It stands still while paused, so even a spent budget gets one step."""
+        if self._limits.minutes is None:
+            return 0.0
+        if self._running_since is None:
+            return self._share
+        now, budget = self.seconds, 60 * self._limits.minutes
+        if now >= budget:
+            return 1.0
+        return self._share + (1 - self._share) * (now - self._running_since) / (budget - self._running_since)
+
+    def pause(self) -> None:
+        self._share, self._running_since = self.share, None
+
+    def resume(self) -> None:
+        self.pause()
+        self._running_since = self.seconds
 
     def ticks(self, steps_done: int) -> int:
-        ticks = steps_done * TICKS // self._limits.steps if self._limits.steps else 0
-        if self._limits.minutes is not None:
-            # Until then the checkpoint's times hold, so even a budget that start-up has eaten gets one step.
-            seconds, stepping = self._earlier if self._warm_at is None else self.times()
-            left = 60 * self._limits.minutes - seconds
-            ticks = max(ticks, int(TICKS * stepping / (stepping + left)) if left > 0 else TICKS)
-        return min(ticks, TICKS)
+        by_steps = steps_done * TICKS // self._limits.steps if self._limits.steps else 0
+        return min(TICKS, max(by_steps, int(self.share * TICKS)))
+
+    def boundary(self, share: float) -> int:
+        """The ticks at a share of the run, on a whole step that leaves at least one for the rest."""
+        steps = self._limits.steps
+        return min(round(share * steps), steps - 1) * TICKS // steps if steps else round(share * TICKS)

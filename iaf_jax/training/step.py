@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from iaf_jax import parallel
 from iaf_jax.batching import Batch, geometry_of, initial_variables
 from iaf_jax.data.classes import IGNORED
+from iaf_jax.models import build_network
 from iaf_jax.models.contract import Geometry, Network, Output
 from iaf_jax.models.layers import take
 from iaf_jax.settings.schema import Settings
@@ -61,11 +62,17 @@ def loss_share(
         return (weights * losses).sum() / jnp.maximum(_total(network, weights.sum()), 1e-6)
 
     stages = (weight * cross_entropy(output.aux_logits[depth], depth) for depth, weight in network.aux_weights.items())
-    return cross_entropy(output.logits, 0) + sum(stages) + output.penalty
+    initial = 0 if output.initial_logits is None else cross_entropy(output.initial_logits, 0)
+    return cross_entropy(output.logits, 0) + initial + sum(stages) + output.penalty
 
 
 def update(
-    network: Network, settings: Settings, state: State, batch: Batch, class_weights: Float[Array, " classes"], ticks: Int[Array, ""]
+    network: Network,
+    settings: Settings,
+    state: State,
+    batch: Batch,
+    class_weights: Float[Array, " classes"],
+    ticks: Int[Array, ""],
 ) -> tuple[State, StepMetrics]:
     geometry, params = geometry_of(network, batch), state.variables["params"]
 
@@ -90,7 +97,8 @@ def update(
 
 def compile_update(network: Network, settings: Settings) -> Callable[..., tuple[State, StepMetrics]]:
     """`update` over all devices, for batches from `parallel.shard`."""
-    return parallel.map_update(partial(update, network.clone(axis_name=parallel.AXIS), settings))
+    network = build_network(network.options, network.classes, network.dtype, parallel.AXIS)
+    return parallel.map_update(partial(update, network, settings))
 
 
 def _total(network: Network, values: Any) -> Any:

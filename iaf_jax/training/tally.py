@@ -38,9 +38,11 @@ class Tally(msgspec.Struct):
 class Record(msgspec.Struct):
     """Where a run stands."""
 
+    stage: str  # "backbone" or "final".
     step: int = 0
     seconds: float = 0.0
-    stepping_seconds: float = 0.0
+    share: float = 0.0  # Of the schedule, by the clock.
+    backbone_scores: dict[str, Any] | None = None  # Set when the first of two stages is over.
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
     tally: Tally = msgspec.field(default_factory=Tally)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.models.iaf_net.focalisation import NonLocal
-from iaf_jax.models.layers import Linear, flat_index, flatten, masked_max, over_neighborhoods, take
+from iaf_jax.models.layers import Linear, flatten, masked_max, neighbor_rows, over_neighborhoods, take
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather
 from iaf_jax.ops.attention import product
@@ -40,7 +40,7 @@ class LocalCorrelation(nn.Module):
             edges = attend(queries, keys, values, own_query, own_value)
             return masked_max(BatchNorm(self.mode, initial_scale=0, name="norm", parent=module)(edges, valid), valid)
 
-        rows = (own_query, own_value, flat_index(neighbors.index, count), neighbors.valid)
+        rows = (own_query, own_value, *neighbor_rows(neighbors, count))
         return over_neighborhoods(self, pool, rows, mode=self.mode, values_per_row=neighbors.index.shape[-1] * width)
 
 

@@ -95,7 +95,9 @@ def _input_terms(xyz: Array, local: Array, channels: Array, eigenvalues: Array) 
     )
 
 
-def _projected_terms(xyz: Array, local: Array, channels: Array, x: Array, weight: Array, mode: Mode) -> tuple[Array, Array, Array]:
+def _projected_terms(
+    xyz: Array, local: Array, channels: Array, x: Array, weight: Array, mode: Mode
+) -> tuple[Array, Array, Array]:
     """Terms that sum to [p_j - p_i, p_i, rgb_j - rgb_i, x_j - x_i, x_j, x_e - x_i, x_e] @ weight.
 
     Projecting each point once takes 1/k of the work of projecting each edge.

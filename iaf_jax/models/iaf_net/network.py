@@ -5,6 +5,7 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
 from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
@@ -13,9 +14,9 @@ from iaf_jax.models.iaf_net.encoder import Aggregation, GlobalBranch, eigen_scal
 from iaf_jax.models.iaf_net.focalisation import Focalisation, mine, mined_capacity
 from iaf_jax.models.layers import Head, Unit, take
 from iaf_jax.models.norm import Mode
-from iaf_jax.models.pyramid import fps_capacities, fps_pyramid
+from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
 from iaf_jax.ops import Indices, interpolate, knn, three_nearest
-from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.settings.networks import IafNetOptions
 
 
@@ -29,8 +30,8 @@ class IafNet(Network):
         return {depth: weight for depth, weight in enumerate(self.options.aux_weights) if weight}
 
     @nn.nowrap
-    def capacities(self, points: int) -> tuple[int, ...]:
-        return fps_capacities(points, len(self.options.widths))
+    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
+        return fps_capacities(len(xyz), len(self.options.widths))
 
     @nn.nowrap
     def geometry(
@@ -46,7 +47,7 @@ class IafNet(Network):
             up = three_nearest(*pyramid[depth + 1][:2], points, kept) if depth + 1 < len(pyramid) else None
             scales = tuple(eigen_scale(points, kept, neighbors, k) for k in sizes)
             levels.append(Level(points, kept, source, neighbors, up=up, extra=scales))
-        return Geometry(tuple(levels), levels[0].source, namespace(xyz).zeros((), bool), key)
+        return Geometry(tuple(levels), levels[0].source, fps_overflow(valid, capacities), key)
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:

@@ -1,0 +1,47 @@
+"""Placing crops until every part of a scene has been near the middle of enough of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float64, UInt64
+
+from iaf_jax.data.cells import CellIndex, cell_hash, cell_of, group_cells
+from iaf_jax.data.crops import Cropper
+
+MIDDLE = {"column": 0.75, "sphere": 0.7}  # The share of a crop's reach inside which a point has context on all sides.
+_MARKERS_PER_SIDE = 12
+
+
+class Visit(NamedTuple):
+    center: Float64[np.ndarray, " 3"]
+    seed: UInt64[np.ndarray, ""]  # From the place alone, so that no other part of the scene changes the draw.
+    size: float
+
+
+def cover(xyz: Float[np.ndarray, "n 3"], cropper: Cropper, votes: int) -> list[Visit]:
+    """Works on one marker per small cell, so empty space costs nothing."""
+    crop = cropper.crop
+    if crop.voxel:
+        xyz = xyz[group_cells(cell_of(xyz, crop.voxel))[0]]
+    limited = crop.keep == "nearest"  # Then a crop reaches only as far as its points last.
+    span = min(crop.size, crop.voxel * crop.points**0.5) if limited and crop.voxel else crop.size
+    cells = cell_of(xyz[:, : 2 if crop.shape == "column" else 3], span / _MARKERS_PER_SIDE)
+    firsts, owners = group_cells(cells)
+    index, order = CellIndex.build(xyz[firsts], span / 2)
+    markers, seeds, loads = xyz[firsts[order]], cell_hash(cells[firsts[order]]), np.bincount(owners)[order]
+
+    covered, visits = np.zeros(len(markers), int), []
+    for wanted in range(1, votes + 1):
+        seeds = cell_hash(seeds[:, None])
+        for marker in np.argsort(seeds):
+            if covered[marker] >= wanted:
+                continue
+            near, reach = index.near(markers[marker], crop.size / 2), crop.size / 2
+            distance = cropper.distance(markers[near], markers[marker])
+            if limited:
+                outwards = np.argsort(distance)
+                beyond = outwards[np.cumsum(loads[near[outwards]]) > crop.points]
+                reach = min(reach, distance[beyond[0]]) if len(beyond) else reach
+            covered[near[distance <= MIDDLE[crop.shape] * reach]] += 1
+            visits.append(Visit(markers[marker], seeds[marker], min(crop.size, 2.4 * reach + span / _MARKERS_PER_SIDE)))
+    return visits

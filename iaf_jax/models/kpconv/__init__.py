@@ -1,0 +1,1 @@
+"""KPConv (Thomas et al., ICCV 2019), rigid and deformable."""

@@ -1,0 +1,101 @@
+"""A backbone, then regions from its prediction, attention among them, and fusion with its features."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from iaf_jax.models.contract import Geometry, Level, Network, Output
+from iaf_jax.models.layers import Linear, lean_on_memory, take
+from iaf_jax.models.norm import BatchNorm, Mode
+from iaf_jax.models.regions.attention import RegionBlock, layer_norm, table_rows
+from iaf_jax.ops.arrays import AnyArray, segment_mean
+from iaf_jax.ops.regions import extract_regions, region_capacity
+from iaf_jax.settings.networks import RegionOptions
+
+
+class RegionModule(nn.Module):
+    options: RegionOptions
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self,
+        features: Float[Array, "batch n c"],
+        logits: Float[Array, "batch n classes"],
+        level: Level,
+        given: Int[Array, "batch n"] | None = None,
+    ) -> tuple[Float[Array, "batch n classes"], Float[Array, "batch n width"], dict[str, Any]]:
+        """Returns the final logits, the fused features, and views of the regions."""
+        options, mode, classes = self.options, self.mode, logits.shape[-1]
+        regions, capacity = self._regions(logits, level, given)
+        points = jnp.concatenate([level.xyz, jnp.where(level.valid[..., None], features, 0)], axis=-1)
+        means, occupied = jax.vmap(partial(segment_mean, count=capacity))(points, regions)
+        x, views = Linear(options.width, mode, name="embed")(means[..., 3:]), {"regions": regions}
+
+        rows = round(2 * options.position_range / options.position_step)
+        look_up = jax.vmap(partial(table_rows, rows=rows, step=options.position_step))
+        pair_rows = look_up(means[..., :3]) if options.positions else None
+        block = lean_on_memory(RegionBlock, mode, occupied.size * capacity * options.heads)
+        for number in range(1, options.layers + 1):
+            x, views["region_attention"] = block(options.heads, rows, mode, name=f"block{number}")(
+                x, occupied, pair_rows
+            )
+
+        # One linear layer on [point, region], with the region's half applied before it is copied to its points.
+        context = Linear(options.width, mode, bias=False, name="fuse_region")(layer_norm("norm")(x))
+        fused = Linear(options.width, mode, name="fuse_point")(features) + take(
+            context, jnp.minimum(regions, capacity - 1)
+        )
+        fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
+        return Linear(classes, mode, name="out")(fused), fused, views
+
+    @nn.nowrap
+    def _regions(self, logits: Array, level: Level, given: Array | None) -> tuple[Int[Array, "batch n"], int]:
+        options, (rows, classes) = self.options, logits.shape[1:]
+        if given is not None:
+            # Crops number their regions from the largest, so only the smallest can end up sharing the last slot.
+            capacity, most = (region_capacity(count, options.size, classes) for count in (rows, level.valid.sum(1)))
+            return jnp.where(level.valid, jnp.minimum(given, jnp.asarray(most)[:, None] - 1), capacity), capacity
+        groups, size = classes if options.semantic else 1, options.size if options.spatial else None
+        group = logits[..., :groups].argmax(axis=-1)
+        regions = jax.vmap(partial(extract_regions, size=size, groups=groups))(level.xyz, group, level.valid)
+        return regions, region_capacity(rows, size, groups)
+
+
+class RegionNetwork(Network, kw_only=True):
+    """Its variables are the backbone's under `backbone` and the module's under `regions`."""
+
+    backbone: Network
+
+    @property
+    def aux_weights(self) -> dict[int, float]:
+        return self.backbone.aux_weights
+
+    @nn.nowrap
+    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
+        return self.backbone.level_sizes(xyz, key)
+
+    @nn.nowrap
+    def geometry(
+        self,
+        xyz: Float[AnyArray, "points 3"],
+        valid: Bool[AnyArray, " points"],
+        key: UInt32[AnyArray, " 2"],
+        capacities: tuple[int, ...],
+    ) -> Geometry:
+        return self.backbone.geometry(xyz, valid, key, capacities)
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
+        level, given = geometry.levels[0], None
+        if self.options.given:  # They ride in the last channel.
+            features, given = features[..., :-1], take(features[..., -1], level.source).astype(jnp.int32)
+        inner = self.backbone(features, geometry, train)
+        module = RegionModule(self.options, Mode(train, self.dtype, self.axis_name), name="regions")
+        logits, fused, views = module(inner.features, inner.logits, level, given)
+        return inner._replace(logits=logits, features=fused, views=inner.views | views, initial_logits=inner.logits)

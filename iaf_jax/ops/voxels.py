@@ -1,0 +1,122 @@
+"""Occupied voxels and their neighbours. Coordinates are never packed into 32 bits, so any extent is safe."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from iaf_jax.ops.arrays import AnyArray, namespace, put
+from iaf_jax.ops.indices import gather
+from iaf_jax.ops.kdtree import kernel
+
+_FARTHEST_CELL = 2**30
+
+
+class Voxels(NamedTuple):
+    cells: Int[AnyArray, "capacity 3"]  # Sorted by x, then y, then z. Padding comes last.
+    valid: Bool[AnyArray, " capacity"]
+    first: Int[AnyArray, " capacity"]  # The lowest input row in each.
+    rows: Int[AnyArray, " n"]  # The voxel of each input row, or `capacity` if it is padding or did not fit.
+    needed: Int[AnyArray, ""]  # The number of occupied voxels, which may exceed the capacity.
+
+
+def cells_at(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], size: float) -> Int[AnyArray, "n 3"]:
+    xp = namespace(xyz)
+    # A product, which rounds the same in NumPy and in XLA. XLA rewrites a division by a constant.
+    return (
+        xp.floor(xp.where(valid[:, None], xyz, 0) * (1 / size)).clip(-_FARTHEST_CELL, _FARTHEST_CELL).astype(xp.int32)
+    )
+
+
+def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int) -> Voxels:
+    """Merges rows with the same integer cell."""
+    xp = namespace(cells)
+    order = _sort_on_host(cells, valid) if xp is np else jnp.lexsort([*cells.T[::-1], ~valid]).astype(jnp.int32)
+    ordered, kept = gather(cells, order), gather(valid, order)
+    changes = ordered[1:] != ordered[:-1]
+    begins = kept & xp.concatenate([xp.ones(1, bool), changes[:, 0] | changes[:, 1] | changes[:, 2]])
+    voxel = xp.where(kept, xp.minimum(xp.cumsum(begins, dtype=xp.int32) - 1, capacity), capacity)
+    first = put(xp.zeros(capacity, xp.int32), xp.where(begins, voxel, capacity), order)
+    occupied = xp.arange(capacity) < begins.sum()
+    rows = put(xp.zeros(len(cells), xp.int32), order, voxel)
+    return Voxels(xp.where(occupied[:, None], gather(cells, first), 0), occupied, first, rows, begins.sum())
+
+
+def _sort_on_host(cells: Int[np.ndarray, "n 3"], valid: Bool[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    axes = [axis.astype(np.int64) - axis.min() for axis in cells.T]
+    extent = [int(axis.max()) + 1 for axis in axes]
+    if extent[0] * extent[1] * extent[2] * 2 * len(cells) >= 2**63:
+        return np.lexsort([*axes[::-1], ~valid]).astype(np.int32)
+    # With the row in its lowest digits, a plain sort of one key is stable and several times faster.
+    keys = np.ravel_multi_index((~valid, *axes, np.arange(len(cells))), (2, *extent, len(cells)))
+    return (np.sort(keys) % len(cells)).astype(np.int32)
+
+
+def kernel_map(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, size: int) -> Int[AnyArray, "n taps"]:
+    """For each of `voxelize`'s voxels, the row at every offset of an odd cubic kernel, or n where there is none.
+
+    Taps run over x, then y, then z. The taps along z are adjacent in sorted order, so one search finds them all.
+    """
+    if not isinstance(cells, np.ndarray):
+        return _map_on_device(cells, valid, size)
+    found = np.full((len(cells), size**3), len(cells), np.int32)
+    _merge_shifted(np.ascontiguousarray(cells[: valid.sum()]), size, found)
+    return found
+
+
+@kernel
+def _merge_shifted(cells: np.ndarray, size: int, found: np.ndarray) -> None:
+    reach, cursors = size // 2, np.zeros(size * size, np.int64)
+    for row in range(len(cells)):
+        for line in range(size * size):
+            x, y, z = cells[row, 0] + line // size - reach, cells[row, 1] + line % size - reach, cells[row, 2] - reach
+            at = cursors[line]
+            while at < len(cells) and (cells[at, 0], cells[at, 1], cells[at, 2]) < (x, y, z):
+                at += 1
+            cursors[line] = at
+            while at < len(cells) and cells[at, 0] == x and cells[at, 1] == y and cells[at, 2] < z + size:
+                found[row, line * size + cells[at, 2] - z] = at
+                at += 1
+
+
+@partial(jax.jit, static_argnames="size")
+def _map_on_device(cells: Int[Array, "n 3"], valid: Bool[Array, " n"], size: int) -> Int[Array, "n taps"]:
+    rows, count, steps = len(cells), valid.sum(), np.arange(size, dtype=np.int32) - size // 2
+    x, y = cells[:, :1] + np.repeat(steps, size)[None], cells[:, 1:2] + np.tile(steps, size)[None]
+    z = cells[:, 2:] - size // 2
+
+    def cell_at(row: Array) -> Array:
+        return jnp.moveaxis(gather(cells, jnp.minimum(row, rows - 1)), -1, 0)
+
+    def bisect(below: Array, stride: Array) -> tuple[Array, None]:
+        a, b, c = cell_at(below + stride - 1)
+        before = (below + stride <= count) & ((a < x) | ((a == x) & ((b < y) | ((b == y) & (c < z)))))
+        return jnp.where(before, below + stride, below), None
+
+    strides = 1 << np.arange(rows.bit_length(), dtype=np.int32)[::-1]
+    at, taps = jax.lax.scan(bisect, jnp.zeros(x.shape, jnp.int32), strides)[0], []
+    for step in range(size):
+        a, b, c = cell_at(at)
+        hit = valid[:, None] & (at < count) & (a == x) & (b == y) & (c == z + step)
+        taps.append(jnp.where(hit, at, rows))
+        at += hit
+    return jnp.stack(taps, axis=-1).reshape(rows, -1)
+
+
+class Nesting(NamedTuple):
+    """Links a level of voxels to the level of half its resolution. Each is the other's inverse."""
+
+    children: Int[AnyArray, "*batch coarse_times_8"]  # The fine row in each coarse voxel's octant, or `fine` if none.
+    octants: Int[AnyArray, "*batch fine"]  # 8 · coarse row + octant, or past the end for padding.
+
+
+def coarsen(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int) -> tuple[Voxels, Nesting]:
+    xp = namespace(cells)
+    coarse = voxelize(cells >> 1, valid, capacity=capacity)
+    x, y, z = (cells & 1).T
+    octants = xp.minimum(8 * coarse.rows + 4 * x + 2 * y + z, 8 * capacity)
+    children = put(xp.full(8 * capacity, len(cells), xp.int32), octants, xp.arange(len(cells), dtype=xp.int32))
+    return coarse, Nesting(children, octants)

@@ -1,0 +1,43 @@
+"""The terminal during training: a progress bar, and polite requests to stop."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+
+@contextmanager
+def progress_bar(done: int, total: int) -> Iterator[tqdm]:
+    layout = "Training {percentage:3.0f}%|{bar:20}| {elapsed}, ETA {remaining}{postfix}"
+    interval = 0.5 if sys.stderr.isatty() else 30  # A log file keeps every redraw.
+    bar = tqdm(total=total, initial=done, bar_format=layout, mininterval=interval, miniters=1, maxinterval=60)
+    with bar, logging_redirect_tqdm([logging.getLogger("iaf_jax")]):
+        yield bar
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turns a first Ctrl-C or SIGTERM into a flag. A second one acts as usual."""
+    stop = threading.Event()
+    on_main = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def request(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in usual:
+        signal.signal(number, request)
+    try:
+        yield stop
+    finally:
+        restore()

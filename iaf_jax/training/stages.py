@@ -1,0 +1,99 @@
+"""Taking a run through its stages, from the start or from its newest checkpoint."""
+
+import logging
+from functools import cache, partial
+from typing import Any
+
+import jax
+import msgspec
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from iaf_jax import parallel
+from iaf_jax.data.dataset import Dataset
+from iaf_jax.inference.evaluation import score_scenes
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.settings.schema import Settings
+from iaf_jax.settings.stages import backbone_share
+from iaf_jax.storage.checkpoints import Checkpoints
+from iaf_jax.storage.logs import Logs
+from iaf_jax.storage.run_folder import Manifest, RunFolder
+from iaf_jax.training.loop import Session, Trainer
+from iaf_jax.training.progress import TICKS, Progress
+from iaf_jax.training.step import State, initial_state
+from iaf_jax.training.tally import Record
+
+log = logging.getLogger(__name__)
+
+
+def count_parameters(variables: dict) -> int:
+    return sum(weights.size for weights in jax.tree.leaves(variables["params"]))
+
+
+def run_stages(
+    settings: Settings, manifest: Manifest, dataset: Dataset, folder: RunFolder, started: float
+) -> dict[str, Any]:
+    """Trains what is left to train, and returns the run's results."""
+    segmenter_of = cache(partial(Segmenter, settings, manifest))
+    validations = {}
+    with Checkpoints(folder.checkpoints, writable=True) as checkpoints:
+        restored = checkpoints.restore_newest(lambda record: _state_shapes(segmenter_of(record["stage"]))._asdict())
+        state = restored and State(restored.variables, restored.optimizer)
+        record = msgspec.convert(restored.record, Record) if restored else Record(stage="backbone")
+        if restored:
+            log.info("Checkpoint found: resumed from step %d.", record.step)
+        progress = Progress(settings.train, started, record.seconds, record.share)
+        boundary = progress.boundary(backbone_share(settings))
+        if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
+            folder.results_file.unlink(missing_ok=True)
+            with Logs(folder, record.step) as logs:
+                session = Session(dataset, record, progress, checkpoints, logs)
+                if record.stage == "backbone" and boundary and record.backbone_scores is None:
+                    log.info("Stage 1 of 2: the backbone alone.")
+                    backbone = segmenter_of("backbone")
+                    trainer = Trainer(session, backbone, state or _fresh_state(backbone), (0, boundary))
+                    trainer.run()
+                    state = trainer.state
+                if record.stage == "backbone":
+                    state = _enter_final_stage(segmenter_of("final"), state, session)
+                trainer = Trainer(session, segmenter_of("final"), state, (boundary, TICKS))
+                trainer.run()
+                validations = trainer.scores if settings.eval.protocol == "coverage" else {}
+        segmenter = segmenter_of("final")
+        segmenter.restore(checkpoints, checkpoints.find(settings.eval.checkpoint))
+    return (validations.get(segmenter.step) or score_scenes(segmenter, dataset)) | {
+        "model": settings.name,
+        "parameters": count_parameters(segmenter.variables),
+        "step": segmenter.step,
+        "steps_trained": record.step,
+        "skipped_steps": record.skipped_steps,
+        "minutes": record.seconds / 60,
+        **({"backbone": record.backbone_scores} if record.backbone_scores else {}),
+    }
+
+
+def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, session: Session) -> State:
+    joint, state = segmenter.settings.joint, _fresh_state(segmenter)
+    session.record.stage = "final"
+    learned = backbone_state and backbone_state.variables
+    if joint and joint.backbone_run:
+        backbone = Segmenter.load(joint.backbone_run)
+        learned = backbone.variables
+        session.record.backbone_scores = score_scenes(backbone, session.dataset) | {"step": backbone.step}
+    if not learned:
+        return state
+    log.info("Stage 2 of 2: the backbone and the region module together.")
+    nested = {(collection, "backbone", *path): x for (collection, *path), x in flatten_dict(learned).items()}
+    return state._replace(variables=unflatten_dict(flatten_dict(state.variables) | nested))
+
+
+def _state_shapes(segmenter: Segmenter) -> State:
+    return jax.eval_shape(
+        partial(initial_state, segmenter.network, segmenter.settings), segmenter.batcher.template(), 0
+    )
+
+
+def _fresh_state(segmenter: Segmenter) -> State:
+    start = jax.jit(partial(initial_state, segmenter.network, segmenter.settings), out_shardings=parallel.replicated())
+    state = start(segmenter.batcher.template(), segmenter.settings.seed % 2**31)
+    log.info("The network has %s parameters.", f"{count_parameters(state.variables):,}")
+    return state

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+from iaf_jax.buckets import calibrate, smallest_fitting
+from iaf_jax.data import augment
+from iaf_jax.data.crops import Cropper
+from iaf_jax.data.dataset import open_dataset
+from iaf_jax.data.sampler import Sampler
+from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.inference.evaluation import first_of_each_voxel
+from iaf_jax.inference.protocols import Protocol
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.settings.configs import load_settings
+from iaf_jax.settings.presets import BACKBONES, preset
+from iaf_jax.settings.schema import Crop, Eval
+from iaf_jax.storage.run_folder import Manifest
+from iaf_jax.training.calibration import with_ladders
+from iaf_jax.training.feed import Feed
+from tests.helpers import write_scan
+
+_arm = np.random.default_rng(0).uniform(0, [12, 2, 1], (4000, 3))
+L_SHAPE = np.r_[_arm, _arm[:, [1, 0, 2]], [[500, 500, 0]]]
+
+
+def votes_per_point(kind, xyz, crop, **options):
+    scene, protocol = Scene.of(Scan(xyz, {})), Protocol(kind, Cropper(crop, ()), Eval(**options))
+    cuts = [cut for job in protocol.plan(scene) for cut in job()]
+    voters = np.concatenate([cut.members[protocol.vote_weights(cut)[cut.slots] > 0] for cut in cuts])
+    return np.bincount(voters, minlength=len(scene)), cuts
+
+
+def test_the_papers_protocol_puts_400_columns_over_a_point():
+    counts, _ = votes_per_point("columns", np.random.default_rng(0).uniform(0, 2.5, (8000, 3)), Crop(replace="never"))
+    assert counts.max() == 400 and counts.min() >= 100
+
+
+@pytest.mark.parametrize("votes", [1, 3])
+@pytest.mark.parametrize("crop", [Crop(replace="never"), Crop(size=6, voxel=0.15, points=900, keep="nearest")])
+def test_coverage_reaches_every_point_and_skips_empty_space(votes, crop):
+    counts, cuts = votes_per_point("coverage", L_SHAPE, crop, votes=votes)
+    assert counts.min() >= votes and len(cuts) < 80 * votes
+    assert max(len(cut.xyz) for cut in cuts) <= crop.points
+
+
+@pytest.mark.parametrize(
+    ("kind", "crop", "options"),
+    [
+        ("blocks", Crop(size=1.5, points=256), {"stride": 0.75}),
+        ("passes", Crop(size=1000, voxel=0.3, points=700, keep="nearest"), {}),
+        ("whole", Crop(voxel=0.3, keep="nearest"), {}),
+        ("spheres", Crop(shape="sphere", size=2.4, voxel=0.1, keep="nearest"), {"sphere_votes": 3}),
+    ],
+)
+def test_each_papers_protocol_gives_every_point_a_vote(kind, crop, options):
+    counts, cuts = votes_per_point(kind, L_SHAPE, crop, **options)
+    assert counts.min() >= 1 and max(len(cut.xyz) for cut in cuts) <= crop.points
+    if kind == "blocks":
+        assert all(len(cut.xyz) == 256 and np.ptp(cut.xyz[:, :2], axis=0).max() < 1.501 for cut in cuts)
+    if kind == "whole":
+        assert len(cuts) == 1 and counts.max() == 1
+
+
+def test_points_that_share_a_voxel_share_its_input():
+    scene = Scene.of(Scan(L_SHAPE[:3000], {}))
+    cropper, xyz = Cropper(Crop(voxel=0.4, keep="nearest"), ()), scene.points["xyz"]
+    cut = cropper.cut(scene, np.arange(3000), xyz[0], np.random.default_rng(0))
+    assert len(np.unique(np.floor(cut.xyz / 0.4), axis=0)) == len(cut.xyz) < 1000
+    moved = xyz[cut.members] - xyz[cut.rows[0]] + cut.xyz[0]
+    np.testing.assert_array_equal(np.floor(moved / 0.4), np.floor(cut.xyz[cut.slots] / 0.4))
+
+
+def test_voxel_accuracy_reads_each_voxels_first_point():
+    xyz, firsts = L_SHAPE[:3000], {}
+    for row, cell in enumerate(np.ceil((xyz - xyz.min(axis=0)) / 0.484)):
+        firsts.setdefault(tuple(cell), row)
+    scene = Scene.of(Scan(xyz, {}))
+    assert set(scene.points["row"][first_of_each_voxel(scene, 0.484)]) == set(firsts.values())
+
+
+@pytest.mark.parametrize("recipe", ["s3dis", "scannet"])
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_augmentation_survives_black_and_a_far_stray(name, recipe):
+    settings = preset(name, recipe).augment
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        rgb = augment.recolor(np.zeros((50, 3), np.float32), settings, rng)
+        assert ((rgb >= 0) & (rgb <= 1)).all()
+    moved = augment.move(L_SHAPE, settings, rng)
+    np.testing.assert_allclose(np.linalg.norm(moved, axis=1), np.linalg.norm(L_SHAPE, axis=1), rtol=0.11, atol=1.5)
+
+
+def test_a_ladder_follows_the_clusters_in_the_sample():
+    sample = [(100, 30)] * 10 + [(1000, 200), (990, 260)] * 5
+    assert calibrate(sample, 4) == ((100, 30), (1000, 260))
+    assert calibrate(sample, 1) == ((1000, 260),)
+    assert smallest_fitting(calibrate(sample, 4), (90, 31)) == (1000, 260)
+
+
+def test_rooms_of_many_sizes_train_in_four_buckets_with_little_padding(tmp_path):
+    rng = np.random.default_rng(0)
+    for number, area in enumerate(rng.lognormal(2.5, 0.55, 45)):  # The largest is about ten times the smallest.
+        xyz = rng.uniform(0, [area**0.5, area**0.5, 0.02], (int(area * 400), 3))
+        write_scan(tmp_path / f"{number}.ply", xyz, label=np.ones(len(xyz), np.uint8))
+    settings = load_settings("custom:minkunet18", {"data.root": str(tmp_path), "crop.voxel": 0.1, "crop.size": 99})
+    dataset = open_dataset(settings.data)
+    manifest = with_ladders(Manifest(dataset.classes, (), {}), settings, dataset)
+    segmenter = Segmenter(settings, manifest)
+    feed = Feed(Sampler(dataset, settings, segmenter.cropper), segmenter.batcher, manifest.training_ladder, 6)
+    steps = [feed.examples(step) for step in range(30)]
+    used = sum(sum(segmenter.batcher.sizes(example.cut.xyz)) for _, examples in steps for example in examples)
+    assert 1 < len({bucket for bucket, _ in steps}) <= 4 and len(manifest.inference_ladder) <= 4
+    assert used / sum(6 * sum(bucket) for bucket, _ in steps) > 0.75
+
+    huge = Scene.of(Scan(rng.uniform(0, [20, 20, 0.02], (40_000, 3)), {}))
+    parts = [cut for job in segmenter.protocol().plan(huge) for cut, _ in segmenter.prepare(job)]
+    assert len(parts) > 1 and len(np.unique(np.concatenate([cut.members for cut in parts]))) == len(huge)

@@ -1,0 +1,90 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from iaf_jax import ops
+from iaf_jax.models.contract import Level
+from iaf_jax.models.norm import Mode
+from iaf_jax.models.regions.attention import region_attention, table_rows
+from iaf_jax.models.regions.network import RegionModule
+from iaf_jax.settings.configs import load_settings
+from tests.helpers import cloud_of_kind, with_padding
+
+
+def looped_regions(xyz, group, size):
+    regions, count = np.zeros(len(xyz), int), 0
+    for value in np.unique(group):
+        points = xyz[group == value].astype(float)
+        gaps = [np.square(points - points[0]).sum(axis=1)]
+        while size and len(gaps) < len(points) // size:
+            gaps.append(np.square(points - points[np.min(gaps, axis=0).argmax()]).sum(axis=1))
+        regions[group == value] = count + np.argmin(gaps, axis=0)
+        count += len(gaps)
+    return regions
+
+
+@pytest.mark.parametrize("size", [20, None])
+@pytest.mark.parametrize("kind", ["random", "duplicates", "identical", "lattice"])
+@pytest.mark.parametrize("shares", [(0.6, 0.02, 0, 0.38), (0, 0, 1, 0)], ids=["a small class", "one class"])
+def test_extraction_equals_a_plain_loop(size, kind, shares):
+    rng = np.random.default_rng(0)
+    xyz, valid = with_padding(cloud_of_kind(kind, 300, rng), 350, rng)
+    group = rng.choice(4, 350, p=shares)
+    got = np.asarray(ops.extract_regions(xyz, group, valid, size=size, groups=4))
+    np.testing.assert_array_equal(got[valid], looped_regions(xyz[valid], group[valid], size))
+    assert (got[~valid] == 4 + (350 // size if size else 0)).all()
+
+
+@pytest.mark.parametrize("positions", [True, False])
+def test_attention_equals_a_plain_loop(positions):
+    rng, rows, step = np.random.default_rng(1), 10, 0.4
+    (q, k, v), tables = (rng.normal(size=shape).astype(np.float32) for shape in ((3, 7, 2, 4), (3, 3, rows, 2, 4)))
+    centers, valid = rng.uniform(0, 4, (7, 3)).astype(np.float32), np.array([1, 1, 0, 1, 1, 1, 0], bool)
+    extras = (tables, table_rows(centers, rows, step)) if positions else (None, None)
+    got, _ = region_attention(jnp.stack([q, k, v]), valid, *extras)
+    for i in range(7):
+        logits, values = [], []
+        for j in np.flatnonzero(valid):
+            row = np.floor((centers[i] - centers[j] + 2) / step).clip(0, rows - 1).astype(int)
+            for_q, for_k, for_v = positions * sum(tables[:, axis, row[axis]] for axis in range(3))
+            logits.append((q[i] / 2 * k[j] + q[i] / 2 * for_q + k[j] * for_k).sum(axis=-1))
+            values.append(v[j] + for_v)
+        np.testing.assert_allclose(got[i], np.einsum("jh,jhd->hd", softmax(logits, axis=0), values), atol=1e-4)
+
+
+def module_and_inputs(points, **changes):
+    options = load_settings("scannet:refl_minkunet34c", {f"model.{key}": value for key, value in changes.items()}).model
+    shapes = [(1, points, 96), (1, points, 20), (1, points, 3)]
+    features, logits, xyz = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    module, inputs = RegionModule(options, Mode(False, jnp.float32, None)), (features, logits)
+    inputs += (Level(xyz, jax.ShapeDtypeStruct((1, points), bool), None, None),)
+    return module, jax.eval_shape(module.init, jax.random.key(0), *inputs), inputs
+
+
+@pytest.mark.parametrize(("changes", "each"), [({}, 362_880), ({"position_range": 4, "layers": 5}, 593_280)])
+def test_parameters_per_layer(changes, each):
+    params = module_and_inputs(1000, **changes)[1]["params"]
+    sizes = [sum(x.size for x in jax.tree.leaves(block)) for name, block in params.items() if name.startswith("block")]
+    assert sizes == [each] * changes.get("layers", 3)
+
+
+def test_a_200k_voxel_scene_needs_no_dense_matrix():
+    module, variables, inputs = module_and_inputs(200_000)
+    used = jax.jit(module.apply).lower(variables, *inputs).compile().memory_analysis().temp_size_in_bytes
+    assert used < min(200_000 * 1020, 1020 * 1020 * 128) * 4 * 0.75
+
+
+@pytest.mark.parametrize(
+    ("changes", "count"),
+    [({}, 10), ({"size": 400}, 4), ({"spatial": False}, 2), ({"semantic": False, "size": 400}, 5), ({"layers": 0}, 10)],
+)
+def test_the_ablation_switches_set_the_regions(changes, count):
+    module, shapes, _ = module_and_inputs(2000, **{"layers": 1, "positions": False} | changes)
+    variables = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
+    level = Level(cloud_of_kind("random", 2000, np.random.default_rng(2))[None], np.ones((1, 2000), bool), None, None)
+    logits = np.eye(20, dtype=np.float32)[np.arange(2000) % 2 * 7][None]
+    views = jax.jit(module.apply)(variables, np.zeros((1, 2000, 96), np.float32), logits, level)[2]
+    assert len(np.unique(views["regions"])) == count
+    assert ("region_attention" in views) == (changes.get("layers") != 0)

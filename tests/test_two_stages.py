@@ -1,0 +1,115 @@
+import json
+import signal
+import zipfile
+
+import numpy as np
+import pytest
+
+import iaf_jax
+from iaf_jax.data.scannet import CLASSES
+from iaf_jax.main import main
+from iaf_jax.settings.configs import load_settings
+from iaf_jax.storage.logs import read_rows
+from iaf_jax.training.loop import Trainer
+from iaf_jax.training.optimizer import build_optimizer, build_schedule
+from iaf_jax.training.progress import TICKS
+from tests.helpers import assert_trees_close
+from tests.test_scannet import RGB, XYZ, raw_json, write_scannet
+
+BACKBONE = {"widths": (8, 8), "blocks": (1, 0), "stem_width": 8, "voxel": 0.5}
+MODULE = {"model.layers": 1, "model.width": 8, "model.size": 16, "joint.optimizer.kind": "adam"}
+RECIPE = {"crop.points": 96, "train.steps": 10, "train.log_every": 1, "train.batch_size": 2, "optimizer.kind": "adam"}
+
+
+def arguments(root, workdir, regions=True, **changes):
+    prefix = "model.backbone." if regions else "model."
+    keys = {prefix + key: value for key, value in BACKBONE.items()} | (MODULE if regions else {}) | RECIPE | changes
+    config = f"--config=scannet:{'refl_' * regions}minkunet18_small"
+    return [
+        config,
+        f"--workdir={workdir}",
+        f"--config.data.root={root}",
+        *(f"--config.{k}={v}" for k, v in keys.items()),
+    ]
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    return write_scannet(tmp_path_factory.mktemp("scannet"), raw_json)
+
+
+@pytest.fixture(scope="module")
+def run(scans, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("two_stages")
+    assert main(arguments(scans, workdir)) == 0
+    return workdir
+
+
+def test_the_papers_second_stage():
+    settings = load_settings("scannet:refl_minkunet34c")
+    assert (settings.train.steps * (1 - settings.joint.share), settings.train.batch_size) == (
+        pytest.approx(120_000),
+        10,
+    )
+    schedule = build_schedule(settings.joint.optimizer)
+    rates = [schedule(step * TICKS // 60_000) for step in (1500, 3000, 35_999, 36_001, 48_001)]
+    np.testing.assert_allclose(rates, [2.5e-3, 5e-3, 5e-3, 5e-4, 5e-5], rtol=1e-3)
+    optimizer, ones = build_optimizer(settings.joint.optimizer), {"backbone": np.ones(1), "regions": np.ones(1)}
+    direction, _ = optimizer.update(ones, optimizer.init(ones), ones)
+    assert_trees_close(direction, {"backbone": 1.0001, "regions": 0.10001}, rtol=1e-6)
+
+
+def test_one_limit_covers_both_stages_and_both_are_scored(run):
+    rows, results = read_rows(run / "metrics.jsonl"), json.loads((run / "results.json").read_text())
+    assert [(row["step"], row["stage"]) for row in rows] == [
+        (n, "backbone" if n <= 6 else "final") for n in range(1, 11)
+    ]
+    assert (results["backbone"]["step"], results["step"]) == (6, 10)
+    assert results["backbone"]["points"] == results["points"] == 90
+
+
+@pytest.mark.slow
+def test_stopping_in_each_stage_and_between_them_changes_nothing(run, scans, tmp_path, cli, monkeypatch):
+    read_metrics, stops = Trainer._read_metrics, [2, 5, 7]
+
+    def interrupt(trainer, *rest):
+        if stops and trainer.record.step == stops[0]:
+            stops.pop(0)
+            signal.raise_signal(signal.SIGTERM)
+        read_metrics(trainer, *rest)
+
+    monkeypatch.setattr(Trainer, "_read_metrics", interrupt)
+    assert cli(*arguments(scans, tmp_path))[0] == 130
+    assert iaf_jax.load(tmp_path).stage == "backbone"
+    assert [cli(*arguments(scans, tmp_path))[0] for _ in range(3)] == [130, 130, 0]
+    assert_trees_close(iaf_jax.load(tmp_path).variables, iaf_jax.load(run).variables, rtol=0)
+    assert (tmp_path / "metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_starting_from_a_backbone_run_with_supplied_regions(scans, tmp_path, cli):
+    assert cli(*arguments(scans, tmp_path / "backbone", regions=False))[0] == 0
+    frozen = {"joint.backbone_run": tmp_path / "backbone", "joint.optimizer.rate_scales": "(('backbone', 0),)"}
+    assert "cannot be" in cli(*arguments(scans, tmp_path / "other", **frozen, **{"model.backbone.stem_width": 4}))[2]
+    assert cli(*arguments(scans, tmp_path / "joint", **frozen, **{"model.given": True}))[0] == 0
+    joint, backbone = iaf_jax.load(tmp_path / "joint"), iaf_jax.load(tmp_path / "backbone")
+    assert_trees_close(joint.variables["params"]["backbone"], backbone.variables["params"], rtol=0)
+    assert {row["stage"] for row in read_rows(tmp_path / "joint/metrics.jsonl")} == {"final"}
+    one, many = (joint.predict(XYZ, RGB, region=np.arange(240) % count).confidence for count in (1, 9))
+    assert not np.allclose(one, many)
+    with pytest.raises(iaf_jax.UserError, match="`region`"):
+        joint.predict(XYZ, RGB)
+
+
+def test_a_submission_has_one_nyu40_id_per_vertex(run, tmp_path, cli):
+    assert cli("submit", f"--workdir={run}", f"--output={tmp_path / 'test.zip'}")[0] == 0
+    with zipfile.ZipFile(tmp_path / "test.zip") as archive:
+        assert archive.namelist() == ["scene0707_00.txt"]
+        labels = [int(line) for line in archive.read("scene0707_00.txt").splitlines()]
+    assert labels == iaf_jax.load(run).predict(XYZ, RGB).labels.tolist() and set(labels) <= set(CLASSES.codes)
+
+
+@pytest.mark.parametrize("protocol", ["coverage", "paper"])
+def test_black_clusters_2_km_apart_are_each_labelled(run, protocol):
+    labels, confidence = iaf_jax.load(run).predict(np.r_[XYZ, XYZ + 2000], np.zeros((480, 3)), protocol=protocol)
+    assert set(labels) <= set(CLASSES.codes) and (confidence >= 1 / 20).all()
