@@ -102,8 +102,12 @@ def test_the_device_finds_the_hosts_geometry(name):
     network = build_network(miniature(preset(name).model), CLASSES)
     want = batch_of(network, 8, "host", 4).geometry
     got = jax.jit(partial(geometry_of, network))(batch_of(network, 8, "device", 4))
-    # The second cloud's duplicates are ties, which the two may order differently.
-    assert_trees_close(*jax.tree.map(lambda x: np.delete(x, 1, axis=0), (got, want)), atol=1e-4)
+    # The two may order ties differently: the second cloud's duplicates, and the two parents of a barycentre.
+    got, want = jax.tree.map(lambda x: np.delete(x, 1, axis=0), (got, want))
+    for geometry in (got, want):
+        if down := geometry.levels[1].down:
+            down.index.sort()
+    assert_trees_close(got, want, atol=1e-4)
 
 
 @pytest.mark.slow

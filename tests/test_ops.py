@@ -96,7 +96,8 @@ def test_eigenvalues_keep_their_digits_where_they_coincide(place, scale):
     spectra = np.repeat(spectra, 50, axis=0)
     turns = np.linalg.qr(rng.normal(size=(len(spectra), 3, 3)))[0]
     matrices = (turns * spectra[:, None] @ turns.swapaxes(1, 2) * scale).astype(np.float32)
-    np.testing.assert_allclose(np.asarray(ops.symmetric_eigenvalues(place(matrices))) / scale, spectra, atol=3e-6)
+    solve = jax.jit(ops.symmetric_eigenvalues) if place is jnp.asarray else ops.symmetric_eigenvalues
+    np.testing.assert_allclose(np.asarray(solve(matrices)) / scale, spectra, atol=3e-6)
 
 
 @on_each_backend

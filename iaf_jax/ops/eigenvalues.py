@@ -25,7 +25,6 @@ def symmetric_eigenvalues(matrix: Float[AnyArray, "*batch 3 3"]) -> Float[AnyArr
     straight edge. This takes the angle from a sine and a cosine that are both free of cancellation.
     """
     xp = namespace(matrix)
-    tiny = xp.finfo(matrix.dtype).tiny
     entries = [matrix[..., a, b] for a, b in ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))]
 
     def inner(left: list[AnyArray], right: list[AnyArray]) -> AnyArray:
@@ -36,11 +35,11 @@ def symmetric_eigenvalues(matrix: Float[AnyArray, "*batch 3 3"]) -> Float[AnyArr
         return [((a - b) + (a - c)) / 3, ((b - a) + (b - c)) / 3, ((c - a) + (c - b)) / 3, *six[3:]]
 
     mean, spread = sum(entries[:3]) / 3, traceless(entries)
-    largest = xp.maximum(xp.abs(xp.stack(spread)).max(axis=0), tiny)  # Keeps the squares in range.
-    spread = [entry / largest for entry in spread]
+    largest = xp.abs(xp.stack(spread)).max(axis=0)  # Dividing by it keeps the squares in range.
+    spread = [entry / xp.where(largest > 0, largest, 1) for entry in spread]
     radius = xp.sqrt(inner(spread, spread) / 6)
     # Scaled like this, the eigenvalues are 2 cos(angle + multiples of 120°).
-    xx, yy, zz, xy, xz, yz = unit = [entry / xp.maximum(radius, tiny) for entry in spread]
+    xx, yy, zz, xy, xz, yz = unit = [entry / xp.where(radius > 0, radius, 1) for entry in spread]
     diagonal = [xx * xx + xy * xy + xz * xz, xy * xy + yy * yy + yz * yz, xz * xz + yz * yz + zz * zz]
     square = traceless([*diagonal, xy * (xx + yy) + xz * yz, xz * (xx + zz) + xy * yz, yz * (yy + zz) + xy * xz])
     cosine = inner(square, unit) / 6
