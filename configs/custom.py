@@ -12,5 +12,9 @@ def get_config(model: str = "iaf_net_small") -> ConfigDict:
     config = base_config(model)
     config.data.kind = "folder"
     config.data.root = "data/custom"
+    config.data.scale = None  # From the point spacing.
+    config.augment.channel_drop = 0.1
+    if config.joint:
+        config.joint.augment.channel_drop = 0.1
     config.crop.scenes = "by_size"
     return config

@@ -42,7 +42,7 @@ def initial_variables(network: Network, batch: Batch, seed: int | Int[Array, ""]
 
 class Batcher:
     def __init__(self, network: Network, feature_width: int, geometry: str = "auto") -> None:
-        self._network, self._feature_width = network, feature_width
+        self._network, self.feature_width = network, feature_width
         self._on_host = on_cpu() if geometry == "auto" else geometry == "host"
         self._empty = cache(self._pad_nothing)
 
@@ -60,7 +60,7 @@ class Batcher:
     ) -> Batch:
         """One cloud that fits the bucket, with no batch axis yet."""
         count, capacity = len(xyz), bucket[0]
-        features = features[:, : self._feature_width]  # A backbone that trains alone does not read supplied regions.
+        features = features[:, : self.feature_width]  # A backbone that trains alone does not read supplied regions.
         xyz, features = (np.pad(values, ((0, capacity - count), (0, 0))) for values in (xyz, features))
         valid, padded_labels = np.arange(capacity) < count, np.full(capacity, IGNORED, np.int32)
         padded_labels[:count] = IGNORED if labels is None else labels
@@ -79,4 +79,4 @@ class Batcher:
         return self.stack([self._empty(self.sizes(np.arange(192, dtype=np.float32).reshape(-1, 3)))], 1)
 
     def _pad_nothing(self, bucket: Bucket) -> Batch:
-        return self.pad(np.zeros((0, 3), np.float32), np.zeros((0, self._feature_width), np.float32), bucket)
+        return self.pad(np.zeros((0, 3), np.float32), np.zeros((0, self.feature_width), np.float32), bucket)

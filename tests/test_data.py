@@ -66,8 +66,8 @@ def test_one_scan_is_split_with_a_gap(tmp_path):
 def test_the_cache_is_used_until_a_file_changes(tmp_path, monkeypatch):
     data = folder(tmp_path, ["train/a.ply", "val/b.ply"])
     open_dataset(data)
-    read, opened = io.read, []
-    monkeypatch.setattr(io, "read", lambda path: opened.append(path.name) or read(path))
+    read, opened = io.read_chunks, []
+    monkeypatch.setattr(io, "read_chunks", lambda path, *rest: opened.append(path.name) or read(path, *rest))
     assert open_dataset(data).classes.codes == (2, 6) and not opened
 
     scan = tmp_path / "val/b.ply"
@@ -102,7 +102,7 @@ def test_a_column_equals_a_scan_of_all_points(kind):
 
 
 def test_the_papers_sampler_draws_centred_two_metre_columns(rooms):
-    still = {"augment.rotate": False, "augment.color_jitter": 0}
+    still = {"augment.rotate": False, "augment.color_jitter": 0, "augment.channel_drop": 0}
     settings = load_settings("custom:iaf_net", {"data.root": str(rooms)} | still)
     sampler = Sampler(open_dataset(settings.data), settings, Cropper(settings.crop, ("rgb",)))
     example = sampler.example(3, 1)

@@ -4,11 +4,15 @@ import shutil
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from scipy.spatial import cKDTree
 from scipy.special import softmax
 
 import iaf_jax
+from iaf_jax.data.scene import Scan
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.tiling import SpilledScan
 from iaf_jax.inference.voting import Votes
+from iaf_jax.settings.configs import override
 from tests.helpers import STEPS, run_process, write_scan
 
 
@@ -54,9 +58,61 @@ def test_labels_repeat_at_any_batch_size(segmenter, trained_run, room, change):
     np.testing.assert_array_equal(again.labels, segmenter.predict(room.xyz, room.rgb).labels)
 
 
-def test_a_missing_channel_is_named(segmenter, room):
+def test_channel_dropout_lets_a_scan_go_without_colour(segmenter, room):
+    bare, black = segmenter.predict(room.xyz), segmenter.predict(room.xyz, np.zeros_like(room.rgb))
+    np.testing.assert_array_equal(bare.labels, black.labels)
+    assert np.mean(bare.labels == room.labels()) > 0.5
+
+
+def test_without_dropout_a_missing_channel_is_named(segmenter, room):
+    strict = Segmenter(override(segmenter.settings, {"augment.channel_drop": 0}), segmenter.manifest)
     with pytest.raises(iaf_jax.UserError, match="no `rgb` channel"):
-        segmenter.predict(room.xyz)
+        strict.predict(room.xyz)
+
+
+def test_test_time_augmentation_adds_votes(segmenter, trained_run, room):
+    voting = Segmenter.load(trained_run, overrides={"eval.augmentations": 3})
+    once, thrice = (each.predict(room.xyz, room.rgb) for each in (segmenter, voting))
+    assert 0.7 < np.mean(once.labels == thrice.labels) < 1
+    assert voting.protocol().describe()["augmentations"] == 3
+
+
+def test_tiles_label_every_point_about_as_the_whole_does(segmenter, trained_run, rooms):
+    clouds = [iaf_jax.read(path) for path in sorted((rooms / "val").iterdir())]
+    xyz = np.concatenate([cloud.xyz + [7 * number, 0, 0] for number, cloud in enumerate(clouds)] + [[[np.nan] * 3]])
+    rgb = np.concatenate([cloud.rgb for cloud in clouds] + [clouds[0].rgb[:1]]).astype(np.uint16) * 257
+    truth = np.concatenate([cloud.labels() for cloud in clouds] + [[-1]])
+    tiled = Segmenter.load(trained_run, overrides={"eval.memory_gb": 0.001}).predict(xyz, rgb)
+    whole = segmenter.predict(xyz, rgb)
+    assert (tiled.confidence[:-1] >= 0.1).all() and tiled.labels[-1] == -1
+    assert 0.8 < np.mean(tiled.labels == whole.labels) < 1
+    assert abs(np.mean(tiled.labels == truth) - np.mean(whole.labels == truth)) < 0.02
+
+
+def test_tiles_share_out_the_points_and_overlap(tmp_path):
+    xyz = np.r_[np.random.default_rng(0).uniform(-20, 20, (9000, 3)), [[1e6, -3e6, 0]]]
+    spilled = SpilledScan((Scan(part, {}) for part in np.array_split(xyz, 4)), 1.0, tmp_path)
+    tiles = list(spilled.tiles(1000))
+    assert sorted(np.concatenate([tile.rows[tile.owned] for tile in tiles])) == list(range(9001))
+    for scan, rows, owned in tiles:
+        np.testing.assert_array_equal(scan.xyz, xyz[rows])
+        within_margin = np.isfinite(cKDTree(scan.xyz[owned, :2]).query(xyz[:, :2], distance_upper_bound=1.0)[0])
+        assert owned.sum() <= 1000 and set(np.flatnonzero(within_margin)) <= set(rows)
+
+
+@pytest.mark.parametrize(("factor", "problem"), [(1000, "apart"), (0.001, "across")])
+def test_an_implausible_scale_is_refused_with_the_remedy(segmenter, room, factor, problem):
+    with pytest.raises(iaf_jax.UserError, match=f"{problem}.*--unit"):
+        segmenter.predict(room.xyz * factor, room.rgb)
+
+
+def test_unit_and_up_axis_give_the_same_labels(segmenter, trained_run, room, tmp_path, cli):
+    scan = write_scan(tmp_path / "y_up.ply", room.xyz[:, [0, 2, 1]] * [1000, 1000, -1000], room.rgb)
+    options = ["--unit=mm", "--up-axis=y", "--field=kind", f"--output={tmp_path / 'out.ply'}"]
+    assert cli("predict", f"--workdir={trained_run}", scan, *options)[0] == 0
+    labelled = iaf_jax.read(tmp_path / "out.ply")
+    assert np.mean(labelled.fields["kind"] == segmenter.predict(room.xyz, room.rgb).labels) > 0.995
+    np.testing.assert_array_equal(labelled.xyz, iaf_jax.read(scan).xyz)
 
 
 def test_predict_keeps_the_scan_and_agrees_with_eval(trained_run, rooms, tmp_path, cli):

@@ -50,7 +50,8 @@ def test_a_run_learns_and_records_it(trained_run):
     rows, results = read_rows(trained_run / "metrics.jsonl"), json.loads((trained_run / "results.json").read_text())
     assert [row["step"] for row in rows] == list(range(4, STEPS + 1, 4))
     assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
-    assert results["oa"] > 60 and results["protocol"]["name"] == "coverage"
+    commonest = 100 * np.sum(results["confusion"], axis=1).max() / results["points"]
+    assert results["oa"] > commonest + 10 and results["protocol"]["name"] == "coverage"
     best = max(read_rows(trained_run / "validation.jsonl"), key=lambda row: row["miou"])
     assert (results["step"], results["miou"]) == (best["step"], best["miou"])
     assert b"train/loss" in next((trained_run / "tensorboard").iterdir()).read_bytes()

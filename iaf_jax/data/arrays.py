@@ -6,6 +6,7 @@ import numpy as np
 
 from iaf_jax.data.scene import Scan
 from iaf_jax.errors import UserError
+from iaf_jax.io import npy
 from iaf_jax.io.cloud import as_codes, as_rgb8
 
 
@@ -18,10 +19,12 @@ def read_arrays(files: tuple[Path, ...], labelled: bool = True) -> Scan:
     for file in files:
         try:
             if file.suffix != ".bin":
-                part = np.load(file, allow_pickle=False)
+                part = npy.load(file)
             else:
                 part = np.fromfile(file, "<i8") if parts else np.fromfile(file, "<f4").reshape(-1, 6)
             parts.append(part.reshape(len(part), -1).astype(np.float64))
+        except UserError:
+            raise
         except (ValueError, EOFError, TypeError) as error:
             raise UserError(f"{file} is not a readable array of numbers ({error}). Preprocess it again.") from None
     if len({len(part) for part in parts}) > 1 or sum(part.shape[1] for part in parts) != 6 + labelled:

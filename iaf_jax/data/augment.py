@@ -67,4 +67,4 @@ def recolor(rgb: Float[np.ndarray, "n 3"], augment: Augment, rng: np.random.Gene
         hue = (hue + rng.uniform(-augment.hue, augment.hue)) % 1
         saturation = (saturation * rng.uniform(1 - augment.saturation, 1 + augment.saturation)).clip(0, 1)
         rgb = hsv_to_rgb(np.stack([hue, saturation, value], axis=1))
-    return np.full_like(rgb, 0.5) if augment.color_drop and rng.random() < augment.color_drop else rgb
+    return rgb

@@ -38,6 +38,7 @@ class StoredScene:
     code_counts: dict[int, int]
     channels: tuple[str, ...]
     notes: tuple[str, ...]
+    no_class: tuple[int, ...]
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
 
 
@@ -69,7 +70,7 @@ def _save(source: Source, points_file: Path) -> None:
         raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
     scene = Scene.of(scan)
     codes, counts = np.unique([] if scan.codes is None else scene.points["code"], return_counts=True)
-    summary = json.dumps({"channels": list(scan.channels), "notes": scan.notes})
+    summary = json.dumps({"channels": list(scan.channels), "notes": scan.notes, "no_class": scan.no_class})
     with replacing(points_file) as temporary:
         np.save(temporary, scene.points)
     with replacing(points_file.with_suffix(".npz")) as temporary:
@@ -87,8 +88,8 @@ def _load(source: Source, points_file: Path) -> StoredScene:
         )
         code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
         reopen = partial(_map, points_file, index, saved["origin"])
-    channels, notes = tuple(summary["channels"]), tuple(summary["notes"])
-    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, channels, notes, reopen)
+    lists = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
+    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, *lists, reopen)
 
 
 def _map(points_file: Path, index: CellIndex, origin: np.ndarray) -> Scene:

@@ -59,7 +59,12 @@ def group_cells(
 
 
 def _key(x: Int64[np.ndarray, "..."], y: Int64[np.ndarray, "..."]) -> Int64[np.ndarray, "..."]:
-    return x * (2 * _HALF_RANGE) + y
+    return x * (4 * _HALF_RANGE) + y
+
+
+def split_key(keys: Int64[np.ndarray, " n"]) -> Int64[np.ndarray, "n 2"]:
+    x, y = np.divmod(keys + 2 * _HALF_RANGE, 4 * _HALF_RANGE)
+    return np.stack([x, y - 2 * _HALF_RANGE], axis=1)
 
 
 class CellIndex(NamedTuple):
@@ -80,10 +85,13 @@ class CellIndex(NamedTuple):
 
     def near(self, center: Float[np.ndarray, " d"], reach: float) -> Int64[np.ndarray, " rows"]:
         """The rows of every cell that touches the square `center` ± `reach`, ascending."""
-        (west, south), (east, north) = cell_of(center[:2] - reach, self.size), cell_of(center[:2] + reach, self.size)
-        if east - west > len(self.keys):
-            return np.arange(self.starts[-1])
-        strips = np.arange(west, east + 1)
+        return self.within(cell_of(center[:2] - reach, self.size), cell_of(center[:2] + reach, self.size))
+
+    def within(self, low: Int64[np.ndarray, " 2"], high: Int64[np.ndarray, " 2"]) -> Int64[np.ndarray, " rows"]:
+        """The rows of the cells from one corner to the other, ascending."""
+        (west, south), (east, north) = low, high
+        strips = np.arange(west, east + 1) if east - west < len(self.keys) else np.unique(split_key(self.keys)[:, 0])
+        strips = strips[(strips >= west) & (strips <= east)]
         first = self.starts[np.searchsorted(self.keys, _key(strips, south))]
         lengths = self.starts[np.searchsorted(self.keys, _key(strips, north), side="right")] - first
         return np.arange(lengths.sum()) + np.repeat(first - (np.cumsum(lengths) - lengths), lengths)

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float32, Int, Int64
+from msgspec.structs import replace
 
 from iaf_jax.data import augment as augmentation
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.scene import Scene
 from iaf_jax.settings.schema import Augment, Crop
 
-_WIDTHS = {"rgb": 3, "one": 1, "height": 1, "xyz": 3, "region": 1}
+_WIDTHS = {"rgb": 3, "intensity": 1, "returns": 2, "normals": 1, "one": 1, "height": 1, "xyz": 3, "region": 1}
 
 
 class Cut(NamedTuple):
@@ -37,6 +38,14 @@ class Cut(NamedTuple):
 class Cropper(NamedTuple):
     crop: Crop
     channels: tuple[str, ...]
+    scale: float = 1.0  # Metres per unit of `crop`'s lengths, which are the units that the network reads.
+
+    @property
+    def metric(self) -> Crop:
+        """The crop with its lengths in metres, as scenes are."""
+        return replace(
+            self.crop, size=self.crop.size * self.scale, voxel=self.crop.voxel and self.crop.voxel * self.scale
+        )
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -55,7 +64,7 @@ class Cropper(NamedTuple):
     def rows_around(
         self, scene: Scene, center: Float[np.ndarray, " 3"], size: float | None = None
     ) -> Int64[np.ndarray, " n"]:
-        size = size or self.crop.size
+        size = size or self.metric.size
         rows = scene.column(center, size)
         if self.crop.shape == "column":
             return rows
@@ -85,7 +94,8 @@ class Cropper(NamedTuple):
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if crop.origin == "floor":
             origin[2] = floor
-        xyz = source - origin if augment is None else augmentation.move(source - origin, augment, rng)
+        xyz = (source - origin) / self.scale
+        xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
         if crop.voxel and thin:
             # The grid lies anywhere. Thinning by the network's own arithmetic leaves it one point per voxel.
@@ -104,7 +114,7 @@ class Cropper(NamedTuple):
 
     def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
         if self.crop.shape == "sphere" and (self.crop.origin == "floor" or "height" in self.crop.extras):
-            xyz = scene.points["xyz"][scene.column(center, self.crop.size)]  # A sphere may not reach the floor.
+            xyz = scene.points["xyz"][scene.column(center, self.metric.size)]  # A sphere may not reach the floor.
         return float(np.quantile(xyz[:, 2], 0.01))  # Not the minimum, which one stray point would move.
 
     def _features(
@@ -112,14 +122,32 @@ class Cropper(NamedTuple):
     ) -> Float32[np.ndarray, "n channels"]:
         columns = [np.zeros((len(points), 0))]
         for name in self.feature_names:
-            if name == "rgb":
-                rgb = points["rgb"] / np.float32(255)
-                columns.append((rgb if augment is None else augmentation.recolor(rgb, augment, rng)) - 0.5)
-            elif name == "region":  # Renumbered from the largest.
-                _, numbers, sizes = np.unique(points["region"], return_inverse=True, return_counts=True)
-                columns.append(np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(-1, 1))
-            else:
-                columns.append(
-                    {"one": np.ones((len(xyz), 1)), "height": points["xyz"][:, 2:] - floor, "xyz": xyz}[name]
-                )
-        return np.concatenate(columns, axis=1, dtype=np.float32)
+            if name in self.crop.extras or name == "one":
+                height = (points["xyz"][:, 2:] - floor) / self.scale
+                columns.append({"one": np.ones((len(xyz), 1)), "height": height, "xyz": xyz}[name])
+                continue
+            dropped = name != "region" and augment and augment.channel_drop and rng.random() < augment.channel_drop
+            absent = dropped or name not in (points.dtype.names or ())
+            columns.append(np.zeros((len(xyz), _WIDTHS[name])) if absent else _encode(name, points[name], rng, augment))
+        return np.nan_to_num(np.concatenate(columns, axis=1, dtype=np.float32), posinf=0, neginf=0)
+
+
+def _encode(
+    name: str, values: np.ndarray, rng: np.random.Generator, augment: Augment | None
+) -> Float[np.ndarray, "n _"]:
+    """A channel as features of about ±0.5, so that zero can stand for its absence."""
+    if name == "rgb":
+        rgb = values / np.float32(255)
+        return (rgb if augment is None else augmentation.recolor(rgb, augment, rng)) - 0.5
+    if name == "intensity":  # Scanners share no scale, so only the contrast within the crop is kept.
+        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+        return ((values - values.mean()) / max(values.std(), 1e-30)).clip(-3, 3)[:, None] / 4
+    if name == "returns":  # Whether the pulse went on, and how often it split.
+        number, count = values.T.astype(np.float32)
+        return np.stack([(number < count) - 0.5, count.clip(1, 5) / 4 - 0.75], axis=1)
+    if name == "normals":  # Their sign is arbitrary and their heading turns with the crop, but their tilt is neither.
+        return np.abs(values[:, 2:]) - 0.5
+    _, numbers, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(
+        -1, 1
+    )  # Regions, renumbered from the largest.

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -15,7 +16,7 @@ from iaf_jax.data.cache import StoredScene, store_all
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.listing import Listing
 from iaf_jax.errors import UserError
-from iaf_jax.settings.schema import Data
+from iaf_jax.settings.schema import Channel, Data
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +44,20 @@ class Dataset:
         return ((counts / counts.sum() + 0.005) ** -balance).astype(np.float32)
 
 
-def open_dataset(data: Data, with_regions: bool = False) -> Dataset:
+def open_dataset(data: Data, with_regions: bool = False, can_drop: bool = False) -> Dataset:
+    """If the model `can_drop` channels, a scan need not have them all."""
     listing = _announced(_list(data).split())
     scenes = store_all(listing.train + listing.validation)
     train, validation = scenes[: len(listing.train)], scenes[len(listing.train) :]
-    classes = listing.classes or _classes_found(scenes, listing.ignore)
+    classes = listing.classes or _classes_found(scenes, listing.ignore + _set_aside(scenes))
     if not any(code in classes.codes for scene in train for code in scene.code_counts):
         raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
-    channels = (_shared_channels(scenes) if data.channels is None else data.channels) + ("region",) * with_regions
-    return _checked(Dataset(train, validation, classes, channels, _notes(listing, scenes)))
+    channels = (_usual_channels(scenes, can_drop) if data.channels is None else data.channels) + (
+        "region",
+    ) * with_regions
+    offered = {name for scene in train for name in scene.channels}
+    required = tuple(name for name in channels if not can_drop or name == "region" or name not in offered)
+    return _checked(Dataset(train, validation, classes, channels, _notes(listing, scenes)), required)
 
 
 def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], trained_on: list[str]) -> Dataset:
@@ -67,9 +73,9 @@ def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], tr
             if known.get(code, name).lower() not in (name.lower(), str(code)) and name in classes.names:
                 raise UserError(f"Code {code} is `{name}` in {data.root} but `{known[code]}` in the run. Recode it.")
     scenes = store_all(sources)
-    ignore = {*classes.ignore, *listing.ignore} - set(classes.codes)
+    ignore = {*classes.ignore, *listing.ignore, *_set_aside(scenes)} - set(classes.codes)
     classes = msgspec.structs.replace(classes, ignore=tuple(sorted(ignore)))
-    return _checked(Dataset([], scenes, classes, channels, _notes(listing, scenes)))
+    return _checked(Dataset([], scenes, classes, channels, _notes(listing, scenes)), channels)
 
 
 def _list(data: Data) -> Listing:
@@ -86,6 +92,10 @@ def _notes(listing: Listing, scenes: list[StoredScene]) -> list[str]:
     return list(dict.fromkeys([*listing.notes, *(note for scene in scenes for note in scene.notes)]))
 
 
+def _set_aside(scenes: list[StoredScene]) -> tuple[int, ...]:
+    return tuple({code for scene in scenes for code in scene.no_class})
+
+
 def _classes_found(scenes: list[StoredScene], ignore: tuple[int, ...]) -> Classes:
     found = sorted({code for scene in scenes for code in scene.code_counts})
     codes = tuple(code for code in found if code >= 0 and code not in ignore)
@@ -97,19 +107,23 @@ def _classes_found(scenes: list[StoredScene], ignore: tuple[int, ...]) -> Classe
     return Classes(codes, tuple(map(str, codes)), tuple(sorted({*found, *ignore, -1} - set(codes))))
 
 
-def _shared_channels(scenes: list[StoredScene]) -> tuple[str, ...]:
-    offered = dict.fromkeys(name for scene in scenes for name in scene.channels if name != "region")
-    for name in list(offered):
-        if lacking := next((scene for scene in scenes if name not in scene.channels), None):
-            log.warning("Training without `%s`, which %s does not have.", name, lacking.origin_file)
-            del offered[name]
-    return tuple(offered)
+def _usual_channels(scenes: list[StoredScene], can_drop: bool) -> tuple[str, ...]:
+    chosen = []
+    for name in get_args(Channel):
+        lacking = [scene for scene in scenes if name not in scene.channels]
+        if len(lacking) <= (len(scenes) // 2 if can_drop else 0) and any(
+            name in scene.channels for scene in scenes[:-1]
+        ):
+            chosen.append(name)
+        elif len(lacking) < len(scenes):
+            log.warning("Training without `%s`, which %s does not have.", name, lacking[0].origin_file)
+    return tuple(chosen)
 
 
-def _checked(dataset: Dataset) -> Dataset:
+def _checked(dataset: Dataset, required: tuple[str, ...]) -> Dataset:
     for scene in dataset.train + dataset.validation:
         dataset.classes.check(scene.code_counts, scene.origin_file)
-        require_channels(dataset.channels, scene.channels, scene.origin_file)
+        require_channels(required, scene.channels, scene.origin_file)
     return dataset
 
 

@@ -9,8 +9,11 @@ from iaf_jax import io
 from iaf_jax.data.cache import Source
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.listing import DEMO_HINT, Listing
+from iaf_jax.data.scans import informative_channels, to_scan, with_rgb8
 from iaf_jax.data.scene import Scan
 from iaf_jax.errors import UserError
+from iaf_jax.io.cloud import LABEL_FIELDS
+from iaf_jax.io.kitti import label_file
 from iaf_jax.settings.schema import Data
 
 _LAYOUT = "Expected train/ and val/ with labelled scans, or labelled scans alone"
@@ -22,6 +25,9 @@ class Description(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     classes: dict[int, str] | None = None
     ignore: tuple[int, ...] = ()
     label_field: str | None = None
+    columns: str | None = None
+    unit: str | None = None
+    up_axis: str | None = None
 
     def __post_init__(self) -> None:
         if self.classes is not None and len(set(self.classes.values())) < max(len(self.classes), 1):
@@ -49,15 +55,21 @@ def list_scans(data: Data) -> Listing:
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. {_LAYOUT}; name it with --config.data.root=DIR. {DEMO_HINT}")
     description = read_description(root / "dataset.json")
+    reading = tuple(
+        getattr(data, key) or getattr(description, key) for key in ("label_field", "columns", "unit", "up_axis")
+    )
     folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
     train_folder, validation_folder = folders.get("train"), folders.get("val") or folders.get("validation")
 
     def sources(folder: Path | None) -> list[Source]:
-        return (
-            [Source(file.name, (file,), _read, (description.label_field,)) for file in io.scans_in(folder)]
-            if folder
-            else []
-        )
+        if folder is None:
+            return []
+        folder = folder / "velodyne" if (folder / "velodyne").is_dir() else folder  # A SemanticKITTI sequence.
+        companions = {file: label_file(file) if file.suffix.lower() == ".bin" else None for file in io.scans_in(folder)}
+        return [
+            Source(file.name, (file, labels) if labels else (file,), _read, reading)
+            for file, labels in companions.items()
+        ]
 
     train, validation = sources(train_folder or root), sources(validation_folder)
     if not (train or validation):
@@ -65,13 +77,23 @@ def list_scans(data: Data) -> Listing:
     return Listing(train, validation, description.to_classes(), description.ignore)
 
 
-def channels_of(cloud: io.Cloud) -> dict[str, np.ndarray]:
-    channels = {} if cloud.rgb is None else {"rgb": cloud.rgb}
-    if region := cloud.find("region"):
-        channels["region"] = cloud.fields[region]
-    return channels
+def _read(
+    files: tuple[Path, ...], label_field: str | None, columns: str | None, unit: str | None, up_axis: str | None
+) -> Scan:
+    scans, codes = [], []
+    for cloud in io.read_chunks(files[0], columns):
+        scans.append(to_scan(cloud, unit, up_axis or "z"))
+        codes.append(cloud.labels(label_field))
+    channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
+    scan = with_rgb8(Scan(np.concatenate([scan.xyz for scan in scans]), channels, np.concatenate(codes)))
+    scan = scan._replace(channels={name: scan.channels[name] for name in informative_channels(scan)})
+    return scan._replace(no_class=never_classified(cloud, label_field))
 
 
-def _read(files: tuple[Path], label_field: str | None) -> Scan:
-    cloud = io.read(files[0])
-    return Scan(cloud.xyz, channels_of(cloud), cloud.labels(label_field))
+def never_classified(cloud: io.Cloud, label_field: str | None) -> tuple[int, ...]:
+    """The code that a format sets aside for points with no class, unless dataset.json makes it one."""
+    field, suffix = (
+        cloud.find(label_field) if label_field else cloud.find(*LABEL_FIELDS),
+        Path(cloud.name).suffix.lower(),
+    )
+    return (0,) if suffix == ".bin" or (suffix in (".las", ".laz") and field == "classification") else ()

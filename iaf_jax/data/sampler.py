@@ -52,7 +52,7 @@ class Sampler:
     def _is_worth_training_on(
         self, scene: Scene, rows: Int64[np.ndarray, " n"], center: Float[np.ndarray, " 3"]
     ) -> bool:
-        crop = self._settings.crop
+        crop = self._cropper.metric
         if not (crop.min_labelled or crop.min_occupied):
             return True
         points = scene.points.take(rows)

@@ -12,7 +12,6 @@ from iaf_jax import io
 from iaf_jax.data.arrays import read_arrays
 from iaf_jax.data.cache import Source
 from iaf_jax.data.classes import Classes
-from iaf_jax.data.folder import channels_of
 from iaf_jax.data.listing import DEMO_HINT, Listing
 from iaf_jax.data.scene import Scan
 from iaf_jax.errors import UserError
@@ -125,7 +124,7 @@ def _read_raw(files: tuple[Path, ...]) -> Scan:
         return next((file for file in files if file.name.endswith(suffix)), None)
 
     mesh, codes = io.read(files[0]), None
-    channels = channels_of(mesh)  # Never the label file's colours, which are a palette.
+    channels = {} if mesh.rgb is None else {"rgb": mesh.rgb}  # Never the label file's colours, which are a palette.
     if labels := file_ending(".labels.ply"):
         codes = _same_length(io.read(labels).labels(), mesh, labels)
     try:

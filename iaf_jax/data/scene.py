@@ -17,13 +17,16 @@ class Scan(NamedTuple):
     """What a reader returns."""
 
     xyz: Float[np.ndarray, "n 3"]
-    channels: dict[str, np.ndarray]  # By the names in `settings.schema.Channel`, each [n, width].
+    channels: dict[str, np.ndarray]  # By the names in `settings.schema.Channel`, and `region`.
     codes: Int32[np.ndarray, " n"] | None = None
     notes: tuple[str, ...] = ()  # Faults that the reader met.
+    no_class: tuple[int, ...] = ()  # Codes that the format sets aside, and that are no class unless declared one.
 
-    def select(self, rows: np.ndarray) -> "Scan":
+    def select(self, rows: np.ndarray | slice) -> "Scan":
         channels = {name: values[rows] for name, values in self.channels.items()}
-        return Scan(self.xyz[rows], channels, None if self.codes is None else self.codes[rows], self.notes)
+        return self._replace(
+            xyz=self.xyz[rows], channels=channels, codes=None if self.codes is None else self.codes[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ class Visit(NamedTuple):
 
 def cover(xyz: Float[np.ndarray, "n 3"], cropper: Cropper, votes: int) -> list[Visit]:
     """Works on one marker per small cell, so empty space costs nothing."""
-    crop = cropper.crop
+    crop = cropper.metric
     if crop.voxel:
         xyz = xyz[group_cells(cell_of(xyz, crop.voxel))[0]]
     limited = crop.keep == "nearest"  # Then a crop reaches only as far as its points last.

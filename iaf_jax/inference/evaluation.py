@@ -1,5 +1,6 @@
 """Scoring a network on labelled scenes."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,41 +10,57 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from iaf_jax.data.cells import group_cells
+from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import Dataset, open_for_scoring
 from iaf_jax.data.scene import Scene
 from iaf_jax.inference.segmenter import Segmenter
-from iaf_jax.metrics.confusion import confusion_matrix, summarise_confusion
+from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
+from iaf_jax.metrics.scoreboard import Scoreboard
+
+_CROPS_FOR_REGION_SCORES = 16  # Per scene.
 
 
-def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str | None = None) -> dict[str, Any]:
-    """Scores a checkpoint on its run's validation scenes, or on those in `root`."""
+def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset:
+    """A run's validation scenes, or those in `root`."""
     data, manifest = segmenter.settings.data, segmenter.manifest
     if root is not None:
         data = replace(data, root=str(root), kind="folder" if data.kind == "generated" else data.kind)
-    dataset = open_for_scoring(data, manifest.classes, manifest.channels, list(manifest.train_scenes))
-    return score_scenes(segmenter, dataset, protocol) | {"model": segmenter.settings.name, "step": segmenter.step}
+    return open_for_scoring(data, manifest.classes, segmenter.required_channels, list(manifest.train_scenes))
 
 
-def score_scenes(segmenter: Segmenter, dataset: Dataset, protocol_name: str | None = None) -> dict[str, Any]:
-    """Scores every point of the validation scenes, pooled in one matrix."""
-    classes, protocol = dataset.classes, segmenter.protocol(protocol_name)
-    matrix = np.zeros((len(classes), len(classes)), np.int64)
-    voxel_size, voxel_matrix = segmenter.settings.eval.accuracy_voxel, matrix.copy()
+def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str | None = None) -> dict[str, Any]:
+    scores = score_scenes(segmenter, open_scenes(segmenter, root), protocol)
+    return scores | {"model": segmenter.settings.name, "step": segmenter.step}
+
+
+def score_scenes(
+    segmenter: Segmenter, dataset: Dataset, protocol_name: str | None = None, *, quick: bool = False
+) -> dict[str, Any]:
+    """Scores every point of the validation scenes, pooled. `quick` leaves out IPBM and the region scores."""
+    classes, settings, protocol = dataset.classes, segmenter.settings.eval, segmenter.protocol(protocol_name)
+    board, voxel_board = Scoreboard(None if quick else settings.ipbm), Scoreboard(None)
+    region_scores = []
     for stored in tqdm(dataset.validation, "Scoring", unit="scene", leave=False, delay=2, disable=None):
         scene = stored.open()
-        predicted, _ = segmenter.label_scene(scene, protocol)
-        truth = classes.numbers(scene.points["code"])
-        matrix += confusion_matrix(truth, predicted, len(classes))
-        if voxel_size:
-            firsts = first_of_each_voxel(scene, voxel_size)
-            voxel_matrix += confusion_matrix(truth[firsts], predicted[firsts], len(classes))
-    context = {"protocol": protocol.describe(), "scenes": len(dataset.validation), "notes": dataset.notes}
-    if voxel_size:
-        context |= {
-            "voxel_accuracy": summarise_confusion(voxel_matrix, classes.names)["oa"],
-            "accuracy_voxel": voxel_size,
-        }
-    return summarise_confusion(matrix, classes.names) | context
+        points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))
+        numbers, _ = segmenter.label_scene(scene, protocol, None if quick else watcher)
+        predicted, scored = np.take(classes.codes, numbers), watcher.truth >= 0
+        board.add(
+            stored.name,
+            points["code"],
+            predicted,
+            scored,
+            points["xyz"],
+            points["rgb"] if "rgb" in stored.channels else None,
+        )
+        region_scores += [_means(watcher.scores)] * bool(watcher.scores)
+        if settings.accuracy_voxel:
+            firsts = first_of_each_voxel(scene, settings.accuracy_voxel)
+            voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])
+    scores = board.summarise(classes) | {"protocol": protocol.describe(), "notes": dataset.notes}
+    if settings.accuracy_voxel:
+        scores |= {"voxel_accuracy": voxel_board.summarise(classes)["oa"], "accuracy_voxel": settings.accuracy_voxel}
+    return scores | ({"regions": _means(region_scores)} if region_scores else {})
 
 
 def first_of_each_voxel(scene: Scene, size: float) -> Int[np.ndarray, " voxels"]:
@@ -51,3 +68,28 @@ def first_of_each_voxel(scene: Scene, size: float) -> Int[np.ndarray, " voxels"]
     in_file_order = np.argsort(scene.points["row"])
     xyz = scene.points["xyz"][in_file_order]
     return in_file_order[group_cells(np.ceil((xyz - xyz.min(axis=0)) / size).astype(np.int64))[0]]
+
+
+class _RegionWatcher:
+    """Scores the regions of each input that the network sees, on that input's own points."""
+
+    def __init__(self, truth: Int[np.ndarray, " n"]) -> None:
+        self.truth = truth
+        self.scores: list[dict[str, float | None]] = []
+
+    def __call__(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+        if "regions" in views and len(self.scores) < _CROPS_FOR_REGION_SCORES:
+            regions, labels = views["regions"][: len(cut.rows)], self.truth[cut.rows]
+            measures = {
+                "entropy": cluster_entropy(regions, labels),
+                "boundary_recall": boundary_recall(cut.xyz, regions, labels),
+            }
+            self.scores.append({"count": len(np.unique(regions)), **measures})
+
+
+def _means(rows: list[dict[str, float | None]]) -> dict[str, float | None]:
+    def mean(values: Iterable[float | None]) -> float | None:
+        defined = [value for value in values if value is not None]
+        return sum(defined) / len(defined) if defined else None
+
+    return {key: mean(row[key] for row in rows) for key in rows[0]}

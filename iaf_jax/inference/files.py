@@ -1,71 +1,103 @@
 """Labelling scans from file to file."""
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
 
 from iaf_jax import io
-from iaf_jax.data.folder import channels_of
-from iaf_jax.data.scene import Scan
+from iaf_jax.data.scans import to_scan
 from iaf_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.segmenter import Prediction, Segmenter
+from iaf_jax.io.cloud import as_rgb8
 
 log = logging.getLogger(__name__)
 
 
-def pair_outputs(scans: Sequence[Path], output: str) -> dict[Path, Path]:
-    """The input of each output file. A folder among `scans` stands for the scans in it."""
-    inputs = [file for path in scans for file in (io.scans_in(path) if path.is_dir() else [path])]
-    if not inputs:
-        raise UserError(f"{scans[0]} holds no scans. They must be {', '.join(io.EXTENSIONS)} files.")
-    target = Path(output)
-    to_folder = target.is_dir() or output.endswith(("/", os.sep)) or not target.suffix
-    if not to_folder and len(inputs) > 1:
-        if target.suffix.lower() in io.EXTENSIONS:
-            raise UserError(f"--output={output} is one file, but there are {len(inputs)} scans. Name a folder.")
-        to_folder = True
-    if not to_folder:
-        io.check_format(target)
-    identities = {_identity(file) for file in inputs if file.exists()}
-    pairs: dict[str, tuple[Path, Path]] = {}
-    for file in inputs:
-        destination = target / file.name if to_folder else target
-        if destination.exists() and _identity(destination) in identities:
-            raise UserError(f"{destination} is an input, and inputs are never overwritten. Choose another --output.")
-        # Some file systems ignore case.
-        if clash := pairs.get(destination.name.casefold()):
-            raise UserError(f"{clash[1]} and {file} would both be written to {destination}. Rename one of them.")
-        pairs[destination.name.casefold()] = destination, file
-    return dict(pairs.values())
+@dataclass(frozen=True)
+class PredictOptions:
+    protocol: str = "coverage"
+    field: str = "prediction"
+    columns: str | None = None
+    unit: str | None = None
+    up_axis: str = "z"
+    picture: bool = False
 
 
-def _identity(file: Path) -> tuple[int, int]:
-    return file.stat().st_dev, file.stat().st_ino
-
-
-def predict_files(
-    segmenter: "Segmenter", pairs: dict[Path, Path], protocol: str = "coverage", picture: bool = False
-) -> None:
-    """Writes each scan with `prediction` and `confidence` added. A bad file does not stop the others."""
+def predict_files(segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions) -> None:
+    """Writes each scan with its labels and `confidence` added. A bad file does not stop the others."""
+    if options.field.lower() in ("x", "y", "z", "confidence") or not options.field.strip():
+        raise UserError(f"--field={options.field} would replace the positions or the confidence. Choose another name.")
     failures = []
     for destination, source in pairs.items():
         try:
-            cloud = io.read(source)
-            result = segmenter.predict_scan(Scan(cloud.xyz, channels_of(cloud)), str(source), protocol)
-            io.write(destination, cloud.with_fields({"prediction": result.labels, "confidence": result.confidence}))
+            _predict_file(segmenter, source, destination, options)
         except (UserError, OSError) as error:
             failures.append(str(error))
-            continue
-        log.info("Wrote %s (%s points).", destination, f"{len(cloud):,}")
-        if picture:
-            from iaf_jax.report.pictures import save_prediction_picture
-
-            save_prediction_picture(destination.with_suffix(".png"), cloud, result.labels, segmenter.classes)
-            log.info("Wrote %s.", destination.with_suffix(".png"))
     if failures:
         summary = [f"{len(failures)} of {len(pairs)} scans were not labelled:"] * (len(pairs) > 1)
         raise UserError("\n".join(summary + failures))
+
+
+def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options: PredictOptions) -> None:
+    later = io.read_chunks(source, options.columns)
+    first = next(later)
+    whole = first.total in (None, len(first))
+    field = first.find(options.field) or options.field
+    _check_field(first, field, segmenter, destination)
+
+    def chunks(rest: Iterator[io.Cloud], task: str) -> Iterator[io.Cloud]:
+        with tqdm(desc=task, total=first.total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
+            for chunk in rest:
+                yield chunk
+                bar.update(len(chunk))
+
+    scans = (to_scan(chunk, options.unit, options.up_axis) for chunk in chunks(chain([first], later), "Reading"))
+    result = segmenter.predict_chunks(scans, str(source), options.protocol, vouched=options.unit is not None)
+    again = iter([first]) if whole else io.read_chunks(source, options.columns)
+    io.write_chunks(destination, _labelled(chunks(again, "Writing"), result, field))
+    log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
+    if options.picture:
+        _save_picture(destination.with_suffix(".png"), source, result, segmenter, options)
+
+
+def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination: Path) -> None:
+    """Refuses before the work is done, rather than after."""
+    codes = segmenter.classes.codes
+    if (
+        field == "classification"
+        and destination.suffix.lower() in (".las", ".laz")
+        and not 0 <= min(codes) <= max(codes) <= 255
+    ):
+        raise UserError(
+            f"{cloud.name}: LAS's classification holds 0 to 255, and the run's codes are {list(codes)}. Choose another --field."
+        )
+
+
+def _labelled(chunks: Iterator[io.Cloud], result: Prediction, field: str) -> Iterator[io.Cloud]:
+    start, largest = 0, int(result.labels.max(initial=0))
+    for chunk in chunks:
+        rows = slice(start, start := start + len(chunk))
+        if field == "classification" and hasattr(chunk.header, "largest_class"):
+            chunk = replace(chunk, header=chunk.header._replace(largest_class=largest))
+        yield chunk.with_fields({field: result.labels[rows], "confidence": result.confidence[rows]})
+
+
+def _save_picture(path: Path, source: Path, result: Prediction, segmenter: Segmenter, options: PredictOptions) -> None:
+    from iaf_jax.report.pictures import MOST_POINTS, save_views
+    from iaf_jax.report.views import View, class_view
+
+    rng, share, start, parts = np.random.default_rng(0), 2 * MOST_POINTS / max(len(result.labels), 1), 0, []
+    for chunk in io.read_chunks(source, options.columns):
+        rows = np.flatnonzero(rng.random(len(chunk)) < share)
+        scan = to_scan(chunk, options.unit, options.up_axis).select(rows)
+        parts.append((scan.xyz, scan.channels.get("rgb", np.zeros((len(rows), 3))), result.labels[start + rows]))
+        start += len(chunk)
+    xyz, color, codes = map(np.concatenate, zip(*parts, strict=True))
+    views = [View("Scan", as_rgb8(color))] * bool(color.any())
+    save_views(path, xyz, [*views, class_view("Prediction", segmenter.classes.numbers(codes), segmenter.classes.names)])
+    log.info("Wrote %s.", path)

@@ -1,29 +1,35 @@
 """A trained network that labels clouds of any shape."""
 
+import logging
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Float32, Int32, Num
+from jaxtyping import Float32, Int32, Num
 from tqdm import tqdm
 
 from iaf_jax import parallel
-from iaf_jax.batching import Batch, Batcher, geometry_of, initial_variables
+from iaf_jax.batching import Batch, Batcher, initial_variables
 from iaf_jax.buckets import Bucket, smallest_fitting
 from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import require_channels
+from iaf_jax.data.scale import check_plausible, resolution
+from iaf_jax.data.scans import informative_channels, with_rgb8
 from iaf_jax.data.scene import Scan, Scene
 from iaf_jax.errors import UserError
+from iaf_jax.files import cache_folder
+from iaf_jax.inference.forward import forward
 from iaf_jax.inference.protocols import Job, Protocol
+from iaf_jax.inference.tiling import SpilledScan, Tile
 from iaf_jax.inference.voting import Votes
-from iaf_jax.io.cloud import as_rgb8
+from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.models import build_network
-from iaf_jax.models.contract import Network
-from iaf_jax.models.layers import take
 from iaf_jax.ops.arrays import on_cpu
 from iaf_jax.prefetch import prefetch
 from iaf_jax.runtime import use_compilation_cache
@@ -33,18 +39,22 @@ from iaf_jax.settings.stages import stage_settings
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.run_folder import Manifest, RunFolder
 
-_ADJUSTABLE = ("eval.", "data.root", "data.test_area", "data.class_order", "dtype", "geometry")
+log = logging.getLogger(__name__)
+
+_ADJUSTABLE = (
+    "eval.",
+    "dtype",
+    "geometry",
+    *(f"data.{key}" for key in ("root", "test_area", "class_order", "unit", "up_axis", "columns", "label_field")),
+)
+_WIDTHS = {"rgb": (3,), "normals": (3,), "returns": (2,), "intensity": (), "region": ()}
+
+Watcher = Callable[[Cut, dict[str, np.ndarray]], None]  # Sees each crop, with what `forward` made of it.
 
 
 class Prediction(NamedTuple):
     labels: Int32[np.ndarray, " n"]  # The class codes of the training files.
     confidence: Float32[np.ndarray, " n"]  # The probability of that class, or 0 for a point with no position.
-
-
-def log_probabilities(network: Network, variables: Any, batch: Batch) -> Float[Array, "batch points classes"]:
-    geometry = geometry_of(network, batch)
-    output: Any = network.apply(variables, batch.features, geometry, False)
-    return take(jax.nn.log_softmax(output.logits), geometry.rows)
 
 
 class Segmenter:
@@ -55,10 +65,11 @@ class Segmenter:
         self.stage, self.step = stage, 0
         self.variables: Any = None
         self.network = build_network(self.settings.model, len(self.classes), settings.dtype)
-        self.cropper = Cropper(settings.crop, manifest.channels)
+        self.cropper = Cropper(settings.crop, manifest.channels, manifest.scale)
+        self.required_channels = settings.required_channels(manifest.channels)
         unread = settings.needs_regions and not self.settings.needs_regions
         self.batcher = Batcher(self.network, self.cropper.feature_width - unread, settings.geometry)
-        self._forward = parallel.map_forward(partial(log_probabilities, self.network))
+        self._forward = cache(lambda detailed: parallel.map_forward(partial(forward, self.network, detailed=detailed)))
 
     @staticmethod
     def load(
@@ -86,9 +97,8 @@ class Segmenter:
         settings = self.settings.eval
         if name not in (None, "paper", "coverage"):
             raise UserError(f"There is no protocol `{name}`. Choose paper or coverage.")
-        return Protocol(
-            settings.paper if (name or settings.protocol) == "paper" else "coverage", self.cropper, settings
-        )
+        kind = settings.paper if (name or settings.protocol) == "paper" else "coverage"
+        return Protocol(kind, self.cropper, settings, self.settings.augment)
 
     def predict(
         self,
@@ -96,52 +106,117 @@ class Segmenter:
         rgb: Num[np.ndarray, "n 3"] | None = None,
         *,
         protocol: str = "coverage",
-        **channels: Num[np.ndarray, " n"],
+        check_scale: bool = True,
+        **channels: Num[np.ndarray, "n *width"] | None,
     ) -> Prediction:
-        """Labels every point. `xyz` is in metres with z up; `rgb` is 8-bit, 16-bit or from 0 to 1."""
+        """Labels every point. `xyz` is in metres with z up; `rgb` is 8-bit, 16-bit or from 0 to 1.
+
+        The other channels are `intensity`, `returns`, `normals` and `region`, as `Cloud.channels` has them.
+        """
         xyz = np.asarray(xyz)
         if xyz.ndim != 2 or xyz.shape[1] != 3:
             raise UserError(f"`xyz` must have the shape [n, 3], not {list(xyz.shape)}.")
-        given = {name: np.asarray(values) for name, values in channels.items()}
-        given |= {} if rgb is None else {"rgb": as_rgb8(np.asarray(rgb))}
+        given = {name: np.asarray(values) for name, values in {"rgb": rgb, **channels}.items() if values is not None}
         for name, values in given.items():
-            if values.shape != (shape := xyz.shape if name == "rgb" else xyz.shape[:1]):
+            if name not in _WIDTHS:
+                raise UserError(f"There is no channel `{name}`. Choose from: {', '.join(_WIDTHS)}.")
+            if values.shape != (shape := (len(xyz), *_WIDTHS[name])):
                 raise UserError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
-        return self.predict_scan(Scan(xyz, given), "The cloud", protocol)
+        return self.predict_chunks([Scan(xyz, given)], "The cloud", protocol, vouched=not check_scale)
 
-    def predict_scan(self, scan: Scan, name: str, protocol: str | None) -> Prediction:
-        require_channels(self.manifest.channels, tuple(scan.channels), name)
-        count = len(scan.xyz)
+    def predict_chunks(
+        self, chunks: Iterable[Scan], name: str, protocol: str | None, *, vouched: bool = False
+    ) -> Prediction:
+        """Labels a scan that comes in consecutive parts. Unless its unit is `vouched` for, an absurd scale is refused."""
+        wanted, most = self.manifest.channels, self._tile_points()
+        parts = (
+            Scan(chunk.xyz, {key: chunk.channels[key] for key in wanted if key in chunk.channels}).select(
+                slice(start, start + CHUNK_POINTS)
+            )
+            for chunk in chunks
+            for start in range(0, max(len(chunk.xyz), 1), CHUNK_POINTS)
+        )
+        head = list(islice(parts, 2))
+        require_channels(self.required_channels, tuple(head[0].channels), name)
+        if len(head) == 1 and (count := len(head[0].xyz)) <= most:
+            whole = Tile(with_rgb8(head[0]), np.arange(count), np.ones(count, bool))
+            return self._label_tiles([whole], count, informative_channels(head[0]), name, protocol, vouched)
+        cache_folder("tiles").mkdir(parents=True, exist_ok=True)  # Not /tmp, which is often in memory.
+        with tempfile.TemporaryDirectory(dir=cache_folder("tiles")) as scratch:
+            crop = self.cropper.metric
+            margin = min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
+            spilled = SpilledScan(chain(head, parts), margin, Path(scratch))
+            return self._label_tiles(
+                spilled.tiles(most), spilled.count, tuple(spilled.informative), name, protocol, vouched
+            )
+
+    def _tile_points(self) -> int:
+        """The points that fit the memory budget, at what one costs as a record, a vote and a share of the margin."""
+        return int(self.settings.eval.memory_gb * 2**30 / (450 + 6 * len(self.classes)))
+
+    def _label_tiles(
+        self,
+        tiles: Iterable[Tile],
+        count: int,
+        informative: tuple[str, ...],
+        name: str,
+        protocol: str | None,
+        vouched: bool,
+    ) -> Prediction:
         result = Prediction(np.full(count, self.classes.unlabelled_code, np.int32), np.zeros(count, np.float32))
-        if np.isfinite(scan.xyz).all(axis=1).any():
-            scene = Scene.of(scan)
-            numbers, result.confidence[scene.points["row"]] = self.label_scene(scene, self.protocol(protocol))
-            result.labels[scene.points["row"]] = np.array(self.classes.codes)[numbers]
+        if absent := [key for key in self.manifest.channels if key not in informative + self.required_channels]:
+            log.info("%s has no %s, so it is labelled without.", name, " or ".join(absent))
+        with tqdm(desc="Labelling", total=count, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
+            for scan, rows, owned in tiles:
+                if np.isfinite(scan.xyz).all(axis=1).any():
+                    scene = Scene.of(
+                        scan._replace(channels={k: v for k, v in scan.channels.items() if k not in absent})
+                    )
+                    if not vouched:
+                        check_plausible(scene, self.cropper.metric, name)
+                        vouched = len(scene) > count / 2 or len(scene) > 100_000
+                    numbers, confidence = self.label_scene(scene, self.protocol(protocol))
+                    own = owned[scene.points["row"]]
+                    targets = rows[scene.points["row"][own]]
+                    result.labels[targets], result.confidence[targets] = (
+                        np.take(self.classes.codes, numbers[own]),
+                        confidence[own],
+                    )
+                bar.update(int(owned.sum()))
         return result
 
     def label_scene(
-        self, scene: Scene, protocol: Protocol
+        self, scene: Scene, protocol: Protocol, watcher: Watcher | None = None, *, detailed: bool = False
     ) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
         """The class number and confidence of each of the scene's points, in the scene's order."""
-        size = parallel.round_up_to_devices(self.settings.eval.batch_size or self._usual_batch_size())
         votes = Votes(scene.points["xyz"], len(self.classes))
+        jobs = tqdm(list(protocol.plan(scene)), "Crops", leave=False, delay=2, disable=None)
+        for cut, results in self.run(jobs, detailed):
+            votes.add(cut.members, cut.slots, results["log_probabilities"], protocol.vote_weights(cut))
+            if watcher:
+                watcher(cut, results)
+        return votes.count(protocol.fill, protocol.spacing)
+
+    def run(self, jobs: Iterable[Job], detailed: bool = False) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
+        """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
+        usual = 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])
+        size = parallel.round_up_to_devices(self.settings.eval.batch_size or usual)
         waiting: dict[Bucket, list[tuple[Cut, Batch]]] = defaultdict(list)
 
-        def run(bucket: Bucket) -> None:
+        def flush(bucket: Bucket) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
             cuts, clouds = zip(*waiting.pop(bucket), strict=True)
-            results = self._forward(self.variables, parallel.shard(self.batcher.stack(clouds, size)))
-            for cut, result in zip(cuts, parallel.unshard(results), strict=False):
-                votes.add(cut.members, cut.slots, result, protocol.vote_weights(cut))
+            results = parallel.unshard(
+                self._forward(detailed)(self.variables, parallel.shard(self.batcher.stack(clouds, size)))
+            )
+            for number, cut in enumerate(cuts):
+                yield cut, {name: values[number] for name, values in results.items()}
 
-        jobs = list(protocol.plan(scene))
-        for prepared in tqdm(prefetch(self.prepare, jobs), "Labelling", len(jobs), leave=False, delay=2, disable=None):
-            for cut, cloud in prepared:
-                waiting[cloud.capacities].append((cut, cloud))
-                if len(waiting[cloud.capacities]) == size:
-                    run(cloud.capacities)
+        for cut, cloud in chain.from_iterable(prefetch(self.prepare, jobs)):
+            waiting[cloud.capacities].append((cut, cloud))
+            if len(waiting[cloud.capacities]) == size:
+                yield from flush(cloud.capacities)
         for bucket in list(waiting):
-            run(bucket)
-        return votes.count(protocol.fill, protocol.spacing)
+            yield from flush(bucket)
 
     def prepare(self, job: Job) -> list[tuple[Cut, Batch]]:
         return [fitted for cut in job() for fitted in self._fit(cut)]
@@ -155,7 +230,3 @@ class Segmenter:
         half = min(len(along) - 1, int(np.ceil(0.6 * len(along))))
         for part in (along[:half], along[-half:]):
             yield from self._fit(cut.select(np.sort(part)))
-
-    def _usual_batch_size(self) -> int:
-        """An accelerator needs about this many points at once to be busy."""
-        return 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])

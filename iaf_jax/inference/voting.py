@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int, Int32
 
-from iaf_jax.ops import kdtree
+from iaf_jax import kdtree
 from iaf_jax.prefetch import prefetch
 
 _CHUNK = 1 << 15

@@ -1,36 +1,83 @@
 """Point files to `Cloud` and back, one module per format. Nothing here imports JAX."""
 
+import importlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from types import ModuleType
 
 from iaf_jax.errors import UserError
 from iaf_jax.files import replacing
-from iaf_jax.io import ply
-from iaf_jax.io.cloud import Cloud
+from iaf_jax.io.cloud import Cloud, concatenate
 
-__all__ = ["Cloud", "check_format", "read", "scans_in", "write"]
+__all__ = ["EXTENSIONS", "Cloud", "check_writable", "read", "read_chunks", "scans_in", "write", "write_chunks"]
 
-EXTENSIONS = (".ply",)
+CHUNK_POINTS = 1_000_000
+TEXT_EXTENSIONS = (".xyz", ".txt", ".pts", ".csv", ".tsv", ".asc", ".xyzrgb", ".xyzn")
+_MODULES = {".ply": "ply", ".las": "las", ".laz": "las", ".pcd": "pcd", ".e57": "e57", ".npy": "npy", ".bin": "kitti"}
+_MODULES |= dict.fromkeys(TEXT_EXTENSIONS, "text")
+EXTENSIONS = tuple(_MODULES)
+_STREAMED = ("ply", "las")
+_NOT_SCANS = ("readme", "license", "licence", "notes", "changelog")
 
 
-def check_format(path: Path) -> None:
-    if path.suffix.lower() not in EXTENSIONS:
+def _format_of(path: Path) -> tuple[str, ModuleType]:
+    if (name := _MODULES.get(path.suffix.lower())) is None:
         raise UserError(f"{path}: the extension is not one of {', '.join(EXTENSIONS)}. Use one of those formats.")
+    try:
+        return name, importlib.import_module(f"iaf_jax.io.{name}")  # Only now, as some libraries are slow to load.
+    except ModuleNotFoundError as error:
+        raise UserError(f"{path} needs {error.name}. In a clone of iaf_jax, run: pip install '.[{name}]'") from None
 
 
-def scans_in(folder: Path) -> list[Path]:
-    """The point files directly in a folder, by name, less hidden ones."""
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() in EXTENSIONS and not p.name.startswith("."))
+def check_writable(path: Path) -> None:
+    if path.suffix.lower() == ".e57" or path.name.lower().endswith(".copc.laz"):
+        raise UserError(f"{path}: E57 and COPC can be read but not written. Use .laz.")
+    if path.suffix.lower() != ".label":
+        _format_of(path)
 
 
-def read(path: str | Path) -> Cloud:
+def scans_in(folder: Path, other_extensions: tuple[str, ...] = ()) -> list[Path]:
+    """The point files directly in a folder, by name, less hidden files and the likes of README.txt."""
+    wanted = (path for path in folder.iterdir() if path.suffix.lower() in EXTENSIONS + other_extensions)
+    return sorted(
+        p for p in wanted if p.is_file() and not p.name.startswith((".", "~$")) and p.stem.lower() not in _NOT_SCANS
+    )
+
+
+def read(path: str | Path, columns: str | None = None) -> Cloud:
+    """Reads a whole file. `columns`, such as "x,y,z,red,green,blue,label", names those of a text or NPY file."""
+    return next(read_chunks(path, columns, None))
+
+
+def read_chunks(path: str | Path, columns: str | None = None, size: int | None = CHUNK_POINTS) -> Iterator[Cloud]:
+    """One or more consecutive parts of a file. LAS, LAZ and binary PLY are never in memory whole."""
     path = Path(path)
-    check_format(path)
-    return ply.read(path)
+    name, module = _format_of(path)
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    if name in _STREAMED:
+        yield from module.read_chunks(path, size)
+    else:
+        yield module.read(path, columns) if name in ("text", "npy") else module.read(path)
 
 
 def write(path: str | Path, cloud: Cloud) -> None:
     """Writes all of a cloud's fields, atomically. The extension picks the format."""
+    write_chunks(path, [cloud])
+
+
+def write_chunks(path: str | Path, chunks: Iterable[Cloud]) -> None:
     path = Path(path)
-    check_format(path)
+    check_writable(path)
+    name, module = _format_of(path.with_suffix(".bin") if path.suffix.lower() == ".label" else path)
+    if name == "kitti":  # Up to two files.
+        module.write(path, concatenate(chunks))
+        return
+    rest = iter(chunks)
+    first = next(rest)
     with replacing(path) as temporary:
-        ply.write(temporary, cloud)
+        if name in _STREAMED:
+            module.write_chunks(temporary, first, chain([first], rest))
+        else:
+            module.write(temporary, concatenate(chain([first], rest)))

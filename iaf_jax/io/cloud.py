@@ -1,8 +1,10 @@
 """A point cloud as its file holds it, and what its fields mean."""
 
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float64, Int32, Num, UInt8
@@ -11,15 +13,46 @@ from iaf_jax.errors import UserError
 
 NO_LABEL = np.iinfo(np.int32).min  # The code of a point whose file gives it none.
 
-_LABEL_FIELDS = ("label", "labels", "class", "classification", "semantic", "segment")
-_COLOR_FIELDS = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
+LABEL_FIELDS = (
+    "label",
+    "labels",
+    "class",
+    "classification",
+    "semantic",
+    "semantic_label",
+    "sem_class",
+    "class_id",
+    "segment",
+)
+_GROUPS = {
+    "rgb": (
+        ("red", "green", "blue"),
+        ("r", "g", "b"),
+        ("diffuse_red", "diffuse_green", "diffuse_blue"),
+        ("rf", "gf", "bf"),
+    ),
+    "normals": (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")),
+    "returns": (("return_number", "number_of_returns"),),
+    "intensity": (("intensity",), ("reflectance",), ("remission",), ("i",)),
+    "region": (("region",),),
+}
+
+
+class Frame(NamedTuple):
+    """What a file says of its coordinates."""
+
+    metres: tuple[float, float] | None = None  # In one unit across, and in one unit up.
+    angular: bool = False  # x and y are degrees, or the axes are the Earth's own.
+    crs: str | None = None  # As WKT.
 
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    fields: dict[str, np.ndarray]  # One row per point, under the file's names and in its types; x, y and z too.
+    fields: Mapping[str, np.ndarray]  # One row per point, under the file's names and in its types; x, y and z too.
     name: str = "the cloud"  # For messages.
     header: Any = None  # What else the file holds, such as faces, for its own format's writer.
+    frame: Frame = Frame()  # noqa: RUF009
+    total: int | None = None  # The points in the whole file, if this is one chunk of it.
 
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))
@@ -30,17 +63,29 @@ class Cloud:
 
     @cached_property
     def rgb(self) -> UInt8[np.ndarray, "n 3"] | None:
-        for names in _COLOR_FIELDS:
-            found = [field for name in names if (field := self.find(name))]
-            if len(found) == 3:
-                return as_rgb8(np.stack([self.fields[field] for field in found], axis=1))
+        color = self.channel("rgb")
+        return None if color is None else as_rgb8(color)
+
+    def channel(self, name: str) -> Num[np.ndarray, "n *width"] | None:
+        """Colour, intensity, returns, normals or regions, in the file's own scale."""
+        for names in _GROUPS[name]:
+            found = [self.fields[field] for part in names if (field := self.find(part))]
+            if len(found) == len(names) and all(values.ndim == 1 and values.dtype.kind in "iuf" for values in found):
+                return found[0] if len(found) == 1 else np.stack(found, axis=1)
+        if name == "rgb" and (field := self.find("rgb", "rgba")) and self.fields[field].dtype.itemsize == 4:
+            packed = np.ascontiguousarray(self.fields[field]).view(np.uint8).reshape(len(self), -1)
+            return packed[:, 2::-1].copy() if packed.shape[1] == 4 else None  # PCL's: blue in the lowest byte.
         return None
 
+    @cached_property
+    def channels(self) -> dict[str, np.ndarray]:
+        return {name: values for name in _GROUPS if (values := self.channel(name)) is not None}
+
     def find(self, *names: str) -> str | None:
-        """The first of these that the cloud has, in any case and with or without CloudCompare's prefix."""
-        known = {_plain(field): field for field in reversed(self.fields)}
-        matches = (name if name in self.fields else known.get(_plain(name)) for name in names)
-        return next(filter(None, matches), None)
+        """The first of these that the cloud has, in any spelling and with or without CloudCompare's prefix."""
+        own = list(self.fields)
+        known = {_plain(field): field for field in reversed(own)}
+        return next(filter(None, (name if name in own else known.get(_plain(name)) for name in names)), None)
 
     def require(self, name: str) -> str:
         if field := self.find(name):
@@ -48,27 +93,64 @@ class Cloud:
         raise UserError(f"{self.name} has no field `{name}`. Its fields are: {', '.join(self.fields)}.")
 
     def labels(self, field: str | None = None) -> Int32[np.ndarray, " n"]:
-        """The class codes in `field`, or in the field with a usual name for labels. NaN becomes `NO_LABEL`."""
-        field = self.require(field) if field else self.find(*_LABEL_FIELDS)
+        """The class codes in `field`, or in the field with a usual name for labels.
+
+        NaN, and LAS's withheld points, become `NO_LABEL`.
+        """
+        field = self.require(field) if field else self.find(*LABEL_FIELDS)
         if field is None:
             raise UserError(
                 f"{self.name} has no label field. Its fields are: {', '.join(self.fields)}. "
-                'Name the right one as "label_field" in dataset.json.'
+                'Name the right one as "label_field" in dataset.json, or name a text file\'s columns with --columns.'
             )
-        return as_codes(self.fields[field], f"{self.name}: field `{field}`")
+        codes = as_codes(self.fields[field], f"{self.name}: field `{field}`")
+        if withheld := self.find("withheld"):
+            codes[self.fields[withheld] != 0] = NO_LABEL
+        return codes
 
     def with_fields(self, fields: dict[str, np.ndarray]) -> "Cloud":
         """Adds fields, or replaces those of the same name."""
-        return replace(self, fields=self.fields | fields)
+        return replace(self, fields=ChainMap(fields, self.fields))  # type: ignore[arg-type]
+
+    def numeric_fields(self, format_name: str) -> dict[str, np.ndarray]:
+        for name, values in self.fields.items():
+            if values.dtype.kind not in "biuf":
+                raise UserError(f"{self.name}: `{name}` is text, which {format_name} cannot hold. Write a .csv file.")
+        return dict(self.fields)
+
+
+def concatenate(chunks: Iterable[Cloud]) -> Cloud:
+    first, *rest = chunks
+    if not rest:
+        return first
+    fields = {name: np.concatenate([chunk.fields[name] for chunk in (first, *rest)]) for name in first.fields}
+    return Cloud(fields, first.name, frame=first.frame)
+
+
+def single_columns(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Spreads each field of several numbers per point over as many fields."""
+    spread = {}
+    for name, values in fields.items():
+        spread |= {name: values} if values.ndim == 1 else {f"{name}_{n}": part for n, part in enumerate(values.T)}
+    return spread
+
+
+def as_table(fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    """One little-endian record per point."""
+    layout = [(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in fields.items()]
+    table = np.empty(len(next(iter(fields.values()))), layout)
+    for name, values in fields.items():
+        table[name] = values
+    return table
 
 
 def _plain(name: str) -> str:
-    return name.lower().removeprefix("scalar_")
+    return "".join(filter(str.isalnum, name.lower().removeprefix("scalar_")))
 
 
 def as_codes(values: Num[np.ndarray, " n"], origin: str) -> Int32[np.ndarray, " n"]:
-    if values.ndim != 1:
-        raise UserError(f"{origin} holds several numbers per point, so it cannot be the labels.")
+    if values.ndim != 1 or values.dtype.kind not in "biuf":
+        raise UserError(f"{origin} does not hold one number per point, so it cannot be the labels. Use class codes.")
     with np.errstate(invalid="ignore"):
         codes = values.astype(np.int32)
     missing = np.isnan(values)
@@ -78,13 +160,19 @@ def as_codes(values: Num[np.ndarray, " n"], origin: str) -> Int32[np.ndarray, " 
     return codes
 
 
-def as_rgb8(color: Num[np.ndarray, "n 3"]) -> UInt8[np.ndarray, "n 3"]:
-    """Brings 8-bit, 16-bit and 0-to-1 colour to 8 bits. The values decide, as files misstate their depth."""
+def color_peak(color: Num[np.ndarray, "n 3"]) -> float:
+    return float(np.max(color, initial=0, where=np.isfinite(color)))
+
+
+def as_rgb8(color: Num[np.ndarray, "n 3"], peak: float | None = None) -> UInt8[np.ndarray, "n 3"]:
+    """Brings 8-bit, 16-bit and 0-to-1 colour to 8 bits. The largest value decides, as files misstate their depth.
+
+    For part of a file, `peak` is the largest value in the whole file.
+    """
     if color.dtype == np.uint8:
         return color
-    is_float = color.dtype.kind == "f"
+    is_float, peak = color.dtype.kind == "f", color_peak(color) if peak is None else peak
     color = np.nan_to_num(color, posinf=0, neginf=0) if is_float else color
-    peak = color.max(initial=0)
     if peak > 256:
         color = color // 256  # Undoes both usual widenings, by 256 and by 257.
     elif is_float:

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from iaf_jax.errors import UserError
-from iaf_jax.io.cloud import Cloud
+from iaf_jax.io.cloud import Cloud, single_columns
 
 _CLASSIC = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _CLASSIC |= {"float": "f4", "double": "f8"}
@@ -39,7 +39,7 @@ class PlyHeader(NamedTuple):
     others: list[tuple[_Element, np.ndarray]]  # The elements besides the vertices, with their little-endian rows.
 
 
-def read(path: Path) -> Cloud:
+def read_chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     try:
         with path.open("rb") as file:
             order, comments, elements = _read_header(file)
@@ -52,34 +52,47 @@ def read(path: Path) -> Cloud:
             raise ValueError("its vertices hold lists of varying length")
     except (ValueError, OverflowError) as error:
         raise UserError(f"{path} is not a readable PLY file: {error}. Copy or export it again.") from None
-    others = [part for part in parts if part[0] is not vertex]
-    cloud = Cloud({p.name: table[p.name] for p in vertex.properties}, str(path), PlyHeader(comments, others))
-    for axis in "xyz":
-        cloud.require(axis)
-    return cloud
+    header = PlyHeader(comments, [part for part in parts if part[0] is not vertex])
+    for start in range(0, max(len(table), 1), size := size or max(len(table), 1)):
+        rows = table[start : start + size]
+        if isinstance(table, np.memmap):  # Read, not mapped, so that finished chunks leave memory.
+            rows = np.fromfile(path, table.dtype, len(rows), offset=table.offset + start * table.itemsize)
+        rows = rows.astype(rows.dtype.newbyteorder("<"), copy=False)
+        cloud = Cloud({prop.name: rows[prop.name] for prop in vertex.properties}, str(path), header, total=len(table))
+        for axis in "xyz":
+            cloud.require(axis)
+        yield cloud
 
 
-def write(path: Path, cloud: Cloud) -> None:
-    header = cloud.header if isinstance(cloud.header, PlyHeader) else PlyHeader([], [])
+def write_chunks(path: Path, first: Cloud, chunks: Iterable[Cloud]) -> None:
+    crs = [f"comment crs {' '.join(first.frame.crs.split())}"] if first.frame.crs else []
+    header = first.header if isinstance(first.header, PlyHeader) else PlyHeader(crs, [])
+
+    def fields_of(cloud: Cloud) -> dict[str, np.ndarray]:
+        fields = cloud.numeric_fields("PLY")
+        return fields if cloud.header is header else single_columns(fields)
+
     properties = [
         _Property("_".join(name.split()), _storable(values), "u1" if values.ndim > 1 else None)
-        for name, values in cloud.fields.items()
+        for name, values in fields_of(first).items()
     ]
-    table = np.empty(len(cloud), _row_type(properties, [v.shape[-1] for v in cloud.fields.values() if v.ndim > 1], "<"))
-    for prop, values in zip(properties, cloud.fields.values(), strict=True):
-        table[prop.name] = values
-        if prop.length_type:
-            table[_length_of(prop)] = values.shape[1]
-    parts = [(_Element("vertex", len(cloud), properties), table), *header.others]
+    row_type = _row_type(properties, [values.shape[1] for values in fields_of(first).values() if values.ndim > 1], "<")
     lines = ["ply", "format binary_little_endian 1.0", *header.comments]
-    for element, _ in parts:
+    for element in (_Element("vertex", first.total or len(first), properties), *(other for other, _ in header.others)):
         lines.append(f"element {element.name} {element.rows}")
         for name, code, length_type in element.properties:
             kind = f"list {_TYPE_NAMES[length_type]} " if length_type else ""
             lines.append(f"property {kind}{_TYPE_NAMES[code]} {name}")
     with path.open("wb") as file:
         file.write("\n".join([*lines, "end_header\n"]).encode("utf-8", "surrogateescape"))
-        for _, body in parts:
+        for chunk in chunks:
+            table = np.empty(len(chunk), row_type)
+            for prop, values in zip(properties, fields_of(chunk).values(), strict=True):
+                table[prop.name] = values
+                if prop.length_type:
+                    table[_length_of(prop)] = values.shape[1]
+            table.tofile(file)
+        for _, body in header.others:
             body.tofile(file)
 
 
@@ -172,6 +185,10 @@ def _read_binary(file: BinaryIO, elements: list[_Element], order: str) -> Iterat
             raise _cut_short(element)
         row_type = row_type_at(offset, element)
         end = offset + element.rows * row_type.itemsize
+        if element.name == "vertex" and not any(p.length_type for p in element.properties):
+            yield np.memmap(file, row_type, "r", offset, element.rows)
+            offset = end
+            continue
         if end <= len(data) and _is_uniform(table := rows_at(offset, row_type, element.rows), element):
             offset = end
             yield table

@@ -20,7 +20,7 @@ def summarise_confusion(matrix: Int[np.ndarray, "classes classes"], names: Seque
     """Percentages. Means are over the classes present in the truth, and undefined values are None."""
     hits, actual = np.diag(matrix), matrix.sum(axis=1)
     present = actual > 0
-    iou = 100 * hits / np.maximum(actual + matrix.sum(axis=0) - hits, 1)
+    iou = 100 * hits / np.maximum(actual + matrix.sum(axis=0)[: len(hits)] - hits, 1)
     anything = present.any()
     return {
         "oa": float(100 * hits.sum() / actual.sum()) if anything else None,

@@ -56,6 +56,11 @@ class Network(nn.Module):
         """The loss weight of each of `Output.aux_logits`."""
         return {}
 
+    @property
+    def mines(self) -> bool:
+        """Whether `Output.views` has mined points."""
+        return False
+
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
         """The capacities that `geometry` needs for a cloud with no padding, found on the host."""

@@ -48,7 +48,29 @@ def neighbor_rows(neighbors: Indices, rows: int) -> Indices:
 
 def masked_max(x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Float[Array, "n c"]:
     """The largest of the valid slots, or zero if there is none."""
-    return jnp.where(valid.any(axis=1, keepdims=True), jnp.where(valid[..., None], x, -jnp.inf).max(axis=1), 0)
+    return jnp.where(valid.any(axis=1, keepdims=True), slot_max(jnp.where(valid[..., None], x, -jnp.inf)), 0)
+
+
+@jax.custom_vjp
+def slot_max(x: Float[Array, "n k c"]) -> Float[Array, "n c"]:
+    """`x.max(axis=1)`, with the gradient sent by index.
+
+    JAX's own finds the winner again by testing x == max. XLA may compute x twice with different rounding, and
+    the gradient is then lost without a sign.
+    """
+    return x.max(axis=1)
+
+
+def _max_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    return x.max(axis=1), (x.argmax(axis=1), jnp.arange(x.shape[1]))
+
+
+def _max_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    winners, slots = saved
+    return (jnp.where(winners[:, None] == slots[None, :, None], cotangent[:, None], 0),)
+
+
+slot_max.defvjp(_max_forward, _max_backward)
 
 
 def softmax_pool(scores: Float[Array, "n k c"], x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Array:

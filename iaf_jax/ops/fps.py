@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.ops import kdtree
+from iaf_jax import kdtree
 from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.ops.indices import Indices
 

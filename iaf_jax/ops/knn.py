@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from iaf_jax.ops import kdtree
+from iaf_jax import kdtree
 from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.ops.indices import Indices
 from iaf_jax.ops.tile_search import search_tiles

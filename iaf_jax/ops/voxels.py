@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from iaf_jax.kdtree import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, put
 from iaf_jax.ops.indices import gather
-from iaf_jax.ops.kdtree import kernel
 
 _FARTHEST_CELL = 2**30
 

@@ -1,57 +1,104 @@
-"""PNG views of a labelled cloud."""
+"""PNGs, for papers and for machines with no browser."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from iaf_jax.data.cells import body_bounds
-from iaf_jax.data.classes import Classes
 from iaf_jax.files import replacing
-from iaf_jax.io import Cloud
-from iaf_jax.report.palette import class_colors
+from iaf_jax.report.views import View, class_view, cutaway, mined_view
 
-_MOST_POINTS = 150_000
-_ELEVATION, _AZIMUTH = np.radians(42), np.radians(30)
-
-
-def cutaway(xyz: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
-    """The points to draw: no strays and, if a ceiling would hide the scene, neither it nor the two near walls."""
-    shown = np.isfinite(xyz).all(axis=1)
-    if not shown.any():
-        return shown
-    low, high = body_bounds(xyz[shown])
-    with np.errstate(invalid="ignore"):
-        place = (xyz - low) / np.maximum(high - low, 1e-9)
-    shown &= ((place >= 0) & (place <= 1)).all(axis=1)
-    ceiling = place[:, 2] > 0.85
-    if ceiling[shown].mean() > 0.1 and not ceiling[shown].all():
-        shown &= ~ceiling & ((place[:, :2] > 0.04).all(axis=1) | (place[:, 2] < 0.1))
-    return shown
+MOST_POINTS = 150_000
+_ELEVATION, _AZIMUTH = np.radians(45), np.radians(30)
 
 
-def save_prediction_picture(path: Path, cloud: Cloud, codes: Int[np.ndarray, " n"], classes: Classes) -> None:
-    """The scan's own colours, if it has any, beside its predicted classes."""
-    rows = np.flatnonzero(cutaway(cloud.xyz))
-    rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
-    x, y, z = cloud.xyz[rows].T
+def save_views(path: Path, xyz: Float[np.ndarray, "n 3"], views: Sequence[View], cut_away: bool = True) -> None:
+    """One panel for each view, all from the same camera."""
+    shown, hiding = cutaway(xyz)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(shown & ~(hiding & cut_away)))[:MOST_POINTS]
+    x, y, z = xyz[rows].T
     across, away = x * np.cos(_AZIMUTH) - y * np.sin(_AZIMUTH), x * np.sin(_AZIMUTH) + y * np.cos(_AZIMUTH)
     up, depth = z * np.cos(_ELEVATION) + away * np.sin(_ELEVATION), away * np.cos(_ELEVATION) - z * np.sin(_ELEVATION)
-    order, palette, numbers = np.argsort(-depth), class_colors(classes.names), classes.numbers(codes[rows])
-    views = ({} if cloud.rgb is None else {"Scan": cloud.rgb[rows] / 255}) | {"Prediction": palette[numbers]}
+    order = np.argsort(-depth)
+    figure, panels = _panels(len(views))
+    for axes, view in zip(panels, views, strict=True):
+        _scatter(axes, across[order], up[order], view.select(rows[order]), np.clip(130_000 / max(len(rows), 1), 1, 22))
+    _save(figure, path)
 
-    figure = Figure(figsize=(6.5 * len(views) + 1.5, 5.5), layout="constrained")
-    size = float(np.clip(200_000 / max(len(rows), 1), 1, 30))
-    for axes, (title, colors) in zip(figure.subplots(1, len(views), squeeze=False)[0], views.items(), strict=True):
-        axes.scatter(across[order], up[order], size, colors[order], linewidths=0)
-        axes.set(title=title, aspect="equal")
-        axes.set_axis_off()
-    drawn = np.unique(numbers)
-    patches = [Patch(color=palette[number]) for number in drawn]
-    legend = figure.legend(patches, [classes.names[n] for n in drawn], loc="outside right center", frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)  # Class names are the user's text.
+
+def save_mined_points(path: Path, snapshots: dict[int, Path]) -> None:
+    """The IAF-Net paper's Figure 6."""
+    loaded = {step: dict(np.load(file)) for step, file in sorted(snapshots.items())}
+    xyz = loaded[max(loaded)]["xyz"]
+    views = [
+        mined_view(f"Step {step}", saved["mined"])
+        for step, saved in loaded.items()
+        if np.array_equal(saved["xyz"], xyz)
+    ]
+    save_views(path, xyz, views, cut_away=False)
+
+
+def save_error_curve(path: Path, curve: Sequence[int], zeta: Sequence[float]) -> None:
+    """The IAF-Net paper's Figure 8."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.stairs(curve, np.linspace(0, 1, len(curve) + 1), fill=True, color="#4c78a8")
+    for name, low, high in zip(("ISA", "CBA", "CIA"), (0, *zeta), (*zeta, 1), strict=True):
+        axes.axvline(high, color="grey", linestyle="--")
+        axes.text((low + high) / 2, 0.95, name, ha="center", transform=axes.transAxes)
+    axes.set(
+        xlabel="m / K: the share of neighbours that are misclassified too", ylabel="misclassified points", xlim=(0, 1)
+    )
+    axes.margins(y=0.12)
+    _save(figure, path)
+
+
+def save_embedding(
+    path: Path, features: dict[str, Float[np.ndarray, "n _"]], truth: Int[np.ndarray, " n"], names: tuple[str, ...]
+) -> None:
+    """t-SNE of each set of features, by true class: the IAF-Net paper's Figure 16."""
+    from sklearn.manifold import TSNE
+
+    figure, panels = _panels(len(features))
+    for axes, (title, values) in zip(panels, features.items(), strict=True):
+        x, y = (
+            TSNE(perplexity=min(30, (len(values) - 1) / 3), max_iter=400, init="random", random_state=0)
+            .fit_transform(values)
+            .T
+        )
+        _scatter(axes, x, y, class_view(title, truth, names), 12)
+    _save(figure, path)
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(6.5 * columns, 4.8 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def _scatter(axes: Axes, x: np.ndarray, y: np.ndarray, view: View, size: float) -> None:
+    axes.scatter(x, y, size, view.colors(), linewidths=0)
+    axes.set_title(view.title, parse_math=False)
+    axes.set_aspect("equal")
+    axes.set_axis_off()
+    if view.is_quantity:
+        axes.figure.colorbar(ScalarMappable(cmap="viridis"), ax=axes, shrink=0.6).set_ticks([0, 0.5, 1])
+    elif view.palette is not None:
+        drawn = np.unique(view.values)[:40]
+        patches, names = [Patch(color=view.palette[n]) for n in drawn], [view.legend[n] for n in drawn]
+        legend = axes.legend(
+            patches, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, ncols=1 + len(drawn) // 21
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # Class names are the user's text.
+
+
+def _save(figure: Figure, path: Path) -> None:
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=110)
+        figure.savefig(temporary, dpi=100)

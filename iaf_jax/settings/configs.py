@@ -74,6 +74,7 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
         section = values
         for name in sections:
             section = section[name]
+        value = () if key == "data.channels" and str(value).lower() == "none" else value
         section[leaf] = _parse(value, known[key]) if isinstance(value, str) else value
     return from_plain(values)
 
@@ -81,6 +82,8 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
 def _parse(text: str, current: Any) -> Any:
     if isinstance(current, str):
         return text
+    if text.lower() == "auto":
+        return None
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:

@@ -126,7 +126,7 @@ def _kpconv(name: str, scannet: bool) -> Settings:
             extras=("one", "height"),
             scenes="by_size",
         ),
-        augment=Augment(flip=True, scale=0.1, stretch=True, noise=0.001, color_jitter=0, color_drop=0.2),
+        augment=Augment(flip=True, scale=0.1, stretch=True, noise=0.001, color_jitter=0, channel_drop=0.2),
         optimizer=replace(sgd, schedule="smooth", decay=0.1, decay_every=0.3),
         train=Train(steps=250_000, batch_size=6),  # 500 epochs of 500 steps, with a tenfold drop per 150.
         eval=Eval(protocol="paper", paper="spheres", votes=1),
@@ -140,7 +140,7 @@ def _with_regions(settings: Settings) -> Settings:
     if isinstance(settings.model, MinkUNetOptions):  # The other backbones keep their own augmentation.
         noise, batch_size = (0.0, 10) if augment.elastic else (0.005, train.batch_size)
         train = replace(train, batch_size=batch_size)
-        augment = replace(augment, scale=0.2, color_drop=0.2, noise=noise, tilt=0.0, elastic=(), point_drop=0.0)
+        augment = replace(augment, scale=0.2, channel_drop=0.2, noise=noise, tilt=0.0, elastic=(), point_drop=0.0)
     scales = (("regions", 0.1), *settings.optimizer.rate_scales)
     sgd = Optimizer(kind="sgd", rate=5e-3, rate_scales=scales, weight_decay=1e-4, clip=settings.optimizer.clip)
     optimizer = replace(sgd, schedule="milestones", decay=0.1, warmup=0.05)
@@ -187,7 +187,7 @@ def _small(name: str) -> Settings:
         name="",
         model=model,
         crop=crop,
-        augment=Augment(flip=True, scale=0.1, color_jitter=0.2),
+        augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
         optimizer=Optimizer(
             kind="muon", rate=0.015, rate_scales=scales, schedule="cosine", warmup=0.05, weight_decay=0.02
         ),

@@ -1,7 +1,7 @@
 """Every key of a config, with its type, range and default. docs/configuration.md explains them."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -9,16 +9,22 @@ from iaf_jax.errors import UserError
 from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate, Section, Share
 from iaf_jax.settings.networks import NetworkOptions, RegionOptions
 
-Channel = Literal["rgb"]
+Channel = Literal["rgb", "intensity", "returns", "normals"]
+T = TypeVar("T")
 
 
 class Data(Section, frozen=True):
     kind: Literal["s3dis", "scannet", "folder", "generated"] = "folder"
     root: str = "data/custom"
-    channels: tuple[Channel, ...] | None = None  # None: those that every scan has.
+    channels: tuple[Channel, ...] | None = None  # None: those that the scans have.
     test_area: Literal[1, 2, 3, 4, 5, 6] = 5
     class_order: tuple[str, ...] = ()  # Of preprocessed S3DIS labels, if it is not their layout's usual one.
     merge_rooms: bool = False  # Make each S3DIS area one scene, where its rooms share a frame.
+    scale: Positive | None = 1.0  # Multiplies every length in the recipe. None: worked out from the point spacing.
+    label_field: str = ""  # This and the next three, if set, take the place of dataset.json's.
+    columns: str = ""
+    unit: str = ""
+    up_axis: str = ""
 
 
 class Crop(Section, frozen=True):
@@ -51,7 +57,7 @@ class Augment(Section, frozen=True):
     color_noise: Share = 0.0
     hue: Share = 0.0
     saturation: Share = 0.0
-    color_drop: Share = 0.0  # The chance of a crop with no colour.
+    channel_drop: Share = 0.0  # The chance that a crop loses a channel. The model can then label scans without it.
 
 
 class Optimizer(Section, frozen=True):
@@ -76,6 +82,7 @@ class Train(Section, frozen=True):
     checkpoint_every: Count = 1000
     validations: Count = 10  # Evenly spread, the last at the end.
     label_smoothing: Rate = 0.0
+    init_from: str = ""  # A run whose weights to start from.
     class_balance: Share = 0.0  # A class's loss is weighted by its frequency to the power of minus this.
 
     def __post_init__(self) -> None:
@@ -93,6 +100,22 @@ class Joint(Section, frozen=True):
     backbone_run: str = ""  # A run of the backbone alone, to take the place of the first stage.
 
 
+class Ipbm(Section, frozen=True):
+    enabled: bool = True
+    k: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 500
+    zeta: tuple[Share, Share] = (0.33, 0.66)
+    rho: Share = 0.002
+    epsilon: Share = 0.25
+    spacing: Positive | None = None  # First thin the scene to this many metres, by farthest point sampling.
+    color_weight: NonNegative = 1.0  # Metres per full range of colour, in ranking geometry boundaries ...
+    squared: bool = False  # ... by plain or by squared distances.
+    within_subset: bool = False  # Search for neighbours inside each boundary subset, not the whole scene.
+
+    def __post_init__(self) -> None:
+        if self.zeta[0] > self.zeta[1]:
+            raise ValueError("`zeta` must be in ascending order")
+
+
 class Eval(Section, frozen=True):
     protocol: Literal["paper", "coverage"] = "coverage"
     paper: Literal["columns", "blocks", "whole", "passes", "spheres"] = "columns"  # What the model's paper does.
@@ -100,6 +123,9 @@ class Eval(Section, frozen=True):
     votes: Count = 2  # Coverage puts each point near the middle of at least this many crops.
     sphere_votes: Count = 10  # The same for the spheres protocol.
     fill: Count | None = None  # Each point reads this many nearest points that the network saw. None: by protocol.
+    augmentations: Count = 1  # Passes over each scene. All but the first are turned and scaled as in training.
+    ipbm: Ipbm = Ipbm()
+    memory_gb: Positive = 1.5  # For a scan's points while it is labelled. A larger scan is tiled.
     accuracy_voxel: Positive | None = None  # Also report the accuracy over voxels of this size.
     batch_size: Count | None = None  # Crops per call. None: by platform.
     checkpoint: Literal["best", "latest"] = "best"
@@ -130,14 +156,23 @@ class Settings(Section, frozen=True):
         """Whether the scans must come with regions."""
         return isinstance(self.model, RegionOptions) and self.model.given
 
+    def required_channels(self, channels: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of the model's channels that it cannot do without."""
+        final = self.joint.augment if self.joint else self.augment
+        return tuple(name for name in channels if name == "region" or not final.channel_drop)
+
 
 def to_plain(section: Section) -> dict[str, Any]:
     return msgspec.to_builtins(section)
 
 
 def from_plain(values: dict[str, Any], origin: str = "The config") -> Settings:
+    return checked(values, Settings, origin)
+
+
+def checked(values: dict[str, Any], section: type[T], origin: str) -> T:
     try:
-        return msgspec.convert(values, Settings)
+        return msgspec.convert(values, section)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         where = f" at `{key}" if key else ""

@@ -25,6 +25,8 @@ _FREE_KEYS = (
     "inference_ladder",
     "joint.backbone_run",
     "training_ladder",
+    "train.init_from",
+    "scale",
     "train.checkpoint_every",
     "train.log_every",
     "train.minutes",
@@ -39,6 +41,7 @@ class Manifest(msgspec.Struct, frozen=True):
     classes: Classes
     channels: tuple[str, ...]
     train_scenes: dict[str, str]  # By name, a summary of each one's points and labels.
+    scale: float = 1.0
     training_ladder: Ladder = ()
     inference_ladder: Ladder = ()
     format_version: int = FORMAT_VERSION
@@ -53,6 +56,8 @@ class RunFolder:
         self.validation_file = self.path / "validation.jsonl"
         self.results_file = self.path / "results.json"
         self.checkpoints = self.path / "checkpoints"
+        self.mined = self.path / "mined"
+        self.report_files = self.path / "report"
         self.tensorboard = self.path / "tensorboard"
 
     def read(self) -> tuple[Settings, Manifest]:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import msgspec
@@ -17,6 +17,8 @@ from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.prefetch import prefetch
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
+from iaf_jax.storage.run_folder import RunFolder
+from iaf_jax.training import snapshots
 from iaf_jax.training.console import progress_bar, stop_requests
 from iaf_jax.training.feed import Feed
 from iaf_jax.training.progress import TICKS, Progress
@@ -26,6 +28,7 @@ from iaf_jax.training.tally import Record, Tally
 log = logging.getLogger(__name__)
 
 _MOST_SKIPS_IN_A_ROW = 20
+_LOGGED = ("oa", "macc", "miou", "iou", "protocol")
 
 
 class Session(NamedTuple):
@@ -36,6 +39,7 @@ class Session(NamedTuple):
     progress: Progress
     checkpoints: Checkpoints
     logs: Logs
+    folder: RunFolder
 
 
 class Trainer:
@@ -43,7 +47,6 @@ class Trainer:
         """Trains the segmenter's network over a span of the run's ticks, and lends it the weights to validate."""
         self._session, self._segmenter, self._settings, self._span = session, segmenter, segmenter.settings, span
         self.state, self.record = state, session.record
-        self.scores: dict[int, dict[str, Any]] = {}  # Validations by step.
         sampler = Sampler(session.dataset, self._settings, segmenter.cropper)
         self._feed = Feed(
             sampler, segmenter.batcher, segmenter.manifest.training_ladder, self._settings.train.batch_size
@@ -78,6 +81,11 @@ class Trainer:
                     bar.unpause()
                 before, ticks = ticks, progress.ticks(record.step)
                 bar.update(ticks - before)
+                self._segmenter.variables = self.state.variables
+                if self._segmenter.network.mines and snapshots.is_due(before, ticks):
+                    snapshots.save_mined_points(
+                        self._session.folder.mined, record.step, self._segmenter, self._session.dataset
+                    )
                 done, stopping = ticks >= end, stop.is_set()
                 due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
                 if done or due or stopping or record.step % limits.checkpoint_every == 0:
@@ -119,16 +127,14 @@ class Trainer:
         session, record, segmenter, miou = self._session, self.record, self._segmenter, None
         record.share, record.seconds = session.progress.share, session.progress.seconds
         if validate:
-            segmenter.variables = self.state.variables
-            scores = self.scores[record.step] = score_scenes(segmenter, session.dataset, "coverage")
-            session.logs.write("validation", record.step, scores | {"stage": record.stage})
+            scores = score_scenes(segmenter, session.dataset, "coverage", quick=True)
+            session.logs.write(
+                "validation", record.step, {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
+            )
             if (miou := scores["miou"]) is not None:
                 log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
             if stage_done and record.stage == "backbone":
-                on_paper = self._settings.eval.protocol == "paper"
-                record.backbone_scores = (score_scenes(segmenter, session.dataset) if on_paper else scores) | {
-                    "step": record.step
-                }
+                record.backbone_scores = score_scenes(segmenter, session.dataset) | {"step": record.step}
         # Only the final stage competes for best, so that a run's default checkpoint is always its whole model.
         best_by = miou if record.stage == "final" else None
         session.checkpoints.save(record.step, *self.state, msgspec.to_builtins(record), best_by)

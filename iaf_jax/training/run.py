@@ -7,7 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset, summarise
+from iaf_jax.data.scale import choose_scale, measure, resolution
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
 from iaf_jax.settings.schema import Settings
@@ -20,12 +22,29 @@ log = logging.getLogger(__name__)
 def train_and_evaluate(settings: Settings, workdir: str | Path, started: float | None = None) -> dict[str, Any]:
     """Returns what it writes to results.json. The time budget runs from `started`, on `time.monotonic`."""
     started = time.monotonic() if started is None else started
-    dataset = open_dataset(settings.data, settings.needs_regions)
+    folder, data = RunFolder(workdir), settings.data
+    # A run that goes on from earlier weights must read what they read.
+    earlier = (
+        folder.path
+        if folder.has_checkpoint()
+        else settings.train.init_from or (settings.joint and settings.joint.backbone_run)
+    )
+    if earlier:
+        theirs = RunFolder(earlier).read()[1]
+        channels = (
+            tuple(name for name in theirs.channels if name != "region") if data.channels is None else data.channels
+        )
+        data = replace(data, channels=channels, scale=data.scale or theirs.scale)  # type: ignore[arg-type]
+    dataset = open_dataset(data, settings.needs_regions, can_drop=not settings.required_channels(("rgb",)))
+    scale = data.scale or choose_scale(
+        [measure(scene.open()) for scene in dataset.train[:: len(dataset.train) // 12 + 1]], settings.crop
+    )
     settings = replace(
         settings, data=replace(settings.data, root=str(Path(settings.data.root).expanduser().absolute()))
     )
-    manifest = Manifest(dataset.classes, dataset.channels, {scene.name: summarise(scene) for scene in dataset.train})
-    folder = RunFolder(workdir)
+    manifest = Manifest(
+        dataset.classes, dataset.channels, {scene.name: summarise(scene) for scene in dataset.train}, scale
+    )
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
         _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
     with folder.claim():
@@ -38,6 +57,13 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
 
         log.info("%d training and %d validation scenes.", len(dataset.train), len(dataset.validation))
         log.info("Classes: %s. Channels: %s.", ", ".join(dataset.classes.names), ", ".join(dataset.channels) or "none")
+        crop = Cropper(settings.crop, (), scale).metric
+        log.info(
+            "Scale: %g (data.scale), so crops are up to %g m wide, with detail of %.2g m.",
+            scale,
+            crop.size,
+            resolution(crop),
+        )
         manifest = manifest if resuming else with_ladders(manifest, settings, dataset)
         folder.write(settings, manifest)
         results = run_stages(settings, manifest, dataset, folder, started)

@@ -21,6 +21,7 @@ from iaf_jax.training.loop import Session, Trainer
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, initial_state
 from iaf_jax.training.tally import Record
+from iaf_jax.training.transfer import borrow_weights
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,6 @@ def run_stages(
 ) -> dict[str, Any]:
     """Trains what is left to train, and returns the run's results."""
     segmenter_of = cache(partial(Segmenter, settings, manifest))
-    validations = {}
     with Checkpoints(folder.checkpoints, writable=True) as checkpoints:
         restored = checkpoints.restore_newest(lambda record: _state_shapes(segmenter_of(record["stage"]))._asdict())
         state = restored and State(restored.variables, restored.optimizer)
@@ -46,21 +46,20 @@ def run_stages(
         if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
             folder.results_file.unlink(missing_ok=True)
             with Logs(folder, record.step) as logs:
-                session = Session(dataset, record, progress, checkpoints, logs)
+                session = Session(dataset, record, progress, checkpoints, logs, folder)
                 if record.stage == "backbone" and boundary and record.backbone_scores is None:
                     log.info("Stage 1 of 2: the backbone alone.")
                     backbone = segmenter_of("backbone")
-                    trainer = Trainer(session, backbone, state or _fresh_state(backbone), (0, boundary))
+                    trainer = Trainer(session, backbone, state or _fresh_state(backbone, borrow=True), (0, boundary))
                     trainer.run()
                     state = trainer.state
                 if record.stage == "backbone":
                     state = _enter_final_stage(segmenter_of("final"), state, session)
-                trainer = Trainer(session, segmenter_of("final"), state, (boundary, TICKS))
-                trainer.run()
-                validations = trainer.scores if settings.eval.protocol == "coverage" else {}
+                assert state is not None
+                Trainer(session, segmenter_of("final"), state, (boundary, TICKS)).run()
         segmenter = segmenter_of("final")
         segmenter.restore(checkpoints, checkpoints.find(settings.eval.checkpoint))
-    return (validations.get(segmenter.step) or score_scenes(segmenter, dataset)) | {
+    return score_scenes(segmenter, dataset) | {
         "model": settings.name,
         "parameters": count_parameters(segmenter.variables),
         "step": segmenter.step,
@@ -72,7 +71,7 @@ def run_stages(
 
 
 def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, session: Session) -> State:
-    joint, state = segmenter.settings.joint, _fresh_state(segmenter)
+    joint, state = segmenter.settings.joint, _fresh_state(segmenter, borrow=backbone_state is None)
     session.record.stage = "final"
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
@@ -92,8 +91,10 @@ def _state_shapes(segmenter: Segmenter) -> State:
     )
 
 
-def _fresh_state(segmenter: Segmenter) -> State:
+def _fresh_state(segmenter: Segmenter, borrow: bool) -> State:
     start = jax.jit(partial(initial_state, segmenter.network, segmenter.settings), out_shardings=parallel.replicated())
     state = start(segmenter.batcher.template(), segmenter.settings.seed % 2**31)
+    if borrow and (run := segmenter.settings.train.init_from):
+        state = state._replace(variables=borrow_weights(segmenter, state.variables, run))
     log.info("The network has %s parameters.", f"{count_parameters(state.variables):,}")
     return state

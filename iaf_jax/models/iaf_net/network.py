@@ -29,6 +29,10 @@ class IafNet(Network):
     def aux_weights(self) -> dict[int, float]:
         return {depth: weight for depth, weight in enumerate(self.options.aux_weights) if weight}
 
+    @property
+    def mines(self) -> bool:
+        return self.options.focalisation
+
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
         return fps_capacities(len(xyz), len(self.options.widths))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.models.kpconv.kernel_points import place_kernel
-from iaf_jax.models.layers import flatten, neighbor_rows, over_neighborhoods, project, weight_init
+from iaf_jax.models.layers import flatten, masked_max, neighbor_rows, over_neighborhoods, project, weight_init
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import Indices, gather
 from iaf_jax.ops.attention import product
@@ -68,7 +68,7 @@ def _regulariser(
     moved: Float[Array, "n p 3"], gaps: Float[Array, "n p k"], valid: Bool[Array, "n k"]
 ) -> Float[Array, " n"]:
     """Pulls each moved kernel point towards the surface, and pushes it away from the others."""
-    fit = jnp.where(valid.any(axis=1, keepdims=True), jnp.where(valid[:, None], gaps, 1e30).min(axis=2), 0)
+    fit = -masked_max(-gaps.swapaxes(1, 2), valid)
     crowding = jax.nn.relu(_REPULSION_REACH - _root(_squared_gaps(moved, jax.lax.stop_gradient(moved))))
     repulsion = jnp.where(jnp.eye(moved.shape[1], dtype=bool)[None], 0, jnp.square(crowding)).sum(axis=2)
     return (2 * fit + repulsion).mean(axis=1)

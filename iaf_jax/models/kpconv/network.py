@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax import ops
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
-from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, over_neighborhoods, take
+from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, over_neighborhoods, slot_max, take
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
 from iaf_jax.settings.networks import KPConvOptions
@@ -44,7 +44,7 @@ class Bottleneck(nn.Module):
 
             def pool(_: nn.Module, near: ops.Indices) -> Array:
                 # An empty slot counts as 0, as in the authors' code.
-                return jnp.where(near.valid[..., None], ops.gather(source, near.index), 0).max(axis=1)
+                return slot_max(jnp.where(near.valid[..., None], ops.gather(source, near.index), 0))
 
             per_row = neighbors.index.shape[-1] * x.shape[-1]
             x = over_neighborhoods(self, pool, neighbor_rows(neighbors, x.shape[1]), mode=mode, values_per_row=per_row)

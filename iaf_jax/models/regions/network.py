@@ -76,6 +76,10 @@ class RegionNetwork(Network, kw_only=True):
     def aux_weights(self) -> dict[int, float]:
         return self.backbone.aux_weights
 
+    @property
+    def mines(self) -> bool:
+        return self.backbone.mines
+
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
         return self.backbone.level_sizes(xyz, key)

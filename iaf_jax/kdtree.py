@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 LEAF_SIZE = 24
-_STACK_SIZE = 128  # A walk holds at most two nodes per level.
+STACK_SIZE = 128  # A walk holds at most two nodes per level.
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 inlined = numba.njit(inline="always")
@@ -43,19 +43,21 @@ def nearest(tree: Tree, queries: Float[np.ndarray, "m 3"] | None, k: int) -> Int
     asking = np.ascontiguousarray(tree.points.T if queries is None else queries, tree.points.dtype)
     found = np.empty((len(asking), k), np.int32)
     rows = tree.order if own else np.arange(len(asking), dtype=np.int32)
-    _search(*tree, asking, rows, np.empty(k, asking.dtype), found)
+    search(*tree, asking, rows, np.empty(k, asking.dtype), found)
     return found
 
 
-def farthest(tree: Tree, count: int) -> Int[np.ndarray, " count"]:
-    """`count` <= n distinct rows by farthest point sampling from row 0. Ties go to the lower row."""
+def farthest(tree: Tree, count: int, spacing: float = 0) -> Int[np.ndarray, " chosen"]:
+    """`count` <= n distinct rows by farthest point sampling from row 0. Ties go to the lower row.
+
+    It stops early once every point is nearer than `spacing` to a chosen one.
+    """
     chosen = np.empty(count, np.int32)
-    _sample(*tree, np.full(len(tree.order), np.inf, tree.points.dtype), chosen)
-    return chosen
+    return chosen[: _sample(*tree, np.full(len(tree.order), np.inf, tree.points.dtype), chosen, float(spacing) ** 2)]
 
 
 @inlined
-def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
+def box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
     dx = x - min(max(x, boxes[node, 0]), boxes[node, 3])
     dy = y - min(max(y, boxes[node, 1]), boxes[node, 4])
     dz = z - min(max(z, boxes[node, 2]), boxes[node, 5])
@@ -63,7 +65,7 @@ def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> floa
 
 
 @inlined
-def _point_gap(points: np.ndarray, slot: int, x: float, y: float, z: float) -> float:
+def point_gap(points: np.ndarray, slot: int, x: float, y: float, z: float) -> float:
     at = np.uint64(slot)  # Unsigned, so that Numba emits no test for a negative index.
     dx, dy, dz = x - points[0, at], y - points[1, at], z - points[2, at]
     return dx * dx + dy * dy + dz * dz
@@ -107,7 +109,7 @@ def _split_nodes(points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes
 
 
 @kernel
-def _search(
+def search(
     points: np.ndarray,
     order: np.ndarray,
     spans: np.ndarray,
@@ -118,7 +120,7 @@ def _search(
     found: np.ndarray,
 ) -> None:
     k, first_leaf, one = len(gaps), len(spans) // 2, np.uint64(1)
-    stack, stack_gaps = np.empty(_STACK_SIZE, np.int64), np.empty(_STACK_SIZE, gaps.dtype)
+    stack, stack_gaps = np.empty(STACK_SIZE, np.int64), np.empty(STACK_SIZE, gaps.dtype)
     for query in range(len(queries)):
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
         best = found[rows[query]]
@@ -129,14 +131,14 @@ def _search(
             if filled == k and stack_gaps[depth] >= gaps[k - 1]:
                 continue
             if node < first_leaf:
-                left, right = _box_gap(boxes, 2 * node, x, y, z), _box_gap(boxes, 2 * node + 1, x, y, z)
+                left, right = box_gap(boxes, 2 * node, x, y, z), box_gap(boxes, 2 * node + 1, x, y, z)
                 nearer = 2 * node + (right < left)
                 stack[depth], stack_gaps[depth] = nearer ^ 1, max(left, right)
                 stack[depth + 1], stack_gaps[depth + 1] = nearer, min(left, right)
                 depth += 2
                 continue
             for slot in range(spans[node, 0], spans[node, 1]):
-                gap = _point_gap(points, slot, x, y, z)
+                gap = point_gap(points, slot, x, y, z)
                 if filled < k:
                     filled += 1
                 elif gap >= gaps[k - 1]:
@@ -155,15 +157,23 @@ def _outranks(gaps: np.ndarray, order: np.ndarray, slot: int, other: int) -> boo
 
 @kernel
 def _sample(
-    points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray, gaps: np.ndarray, chosen: np.ndarray
-) -> None:
+    points: np.ndarray,
+    order: np.ndarray,
+    spans: np.ndarray,
+    boxes: np.ndarray,
+    gaps: np.ndarray,
+    chosen: np.ndarray,
+    enough: float,
+) -> int:
     first_leaf = len(spans) // 2
     leaders = spans[:, 0].copy()  # Per node, the slot farthest from the sample.
-    stack = np.empty(_STACK_SIZE, np.int64)
+    stack = np.empty(STACK_SIZE, np.int64)
     pick = 0
     while order[pick]:
         pick += 1
     for turn in range(len(chosen)):
+        if gaps[pick] < enough:
+            return turn
         chosen[turn] = order[pick]
         x, y, z = points[0, pick], points[1, pick], points[2, pick]
         gaps[pick] = -1  # Below its duplicates' zero, so that it is never picked again.
@@ -176,7 +186,7 @@ def _sample(
                 leaders[-node] = left if _outranks(gaps, order, left, right) else right
                 continue
             start, stop = spans[node, 0], spans[node, 1]
-            if not start <= pick < stop and _box_gap(boxes, node, x, y, z) >= gaps[leaders[node]]:
+            if not start <= pick < stop and box_gap(boxes, node, x, y, z) >= gaps[leaders[node]]:
                 continue
             if node < first_leaf:
                 stack[depth], stack[depth + 1], stack[depth + 2] = -node, 2 * node, 2 * node + 1
@@ -184,8 +194,9 @@ def _sample(
                 continue
             leader = start
             for slot in range(start, stop):
-                gaps[slot] = min(gaps[slot], _point_gap(points, slot, x, y, z))
+                gaps[slot] = min(gaps[slot], point_gap(points, slot, x, y, z))
                 if _outranks(gaps, order, slot, leader):
                     leader = slot
             leaders[node] = leader
         pick = leaders[1]
+    return len(chosen)

@@ -1,0 +1,129 @@
+"""The commands' flags and their help."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from iaf_jax.errors import UserError
+from iaf_jax.io.frame import METRES_PER_UNIT, UP_AXES
+
+_OVERRIDE = "--config."
+
+
+def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
+    """`command` is the command word, and `overrides` holds each --config.KEY=VALUE."""
+    overrides, rest, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        key, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+        overrides[key] = value if equals else next(remaining, "--")
+        if not equals and overrides[key].startswith("--"):
+            raise UserError(f"{argument} needs a value, as in {argument}=VALUE.")
+    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+        rest.insert(0, "train")
+    flags = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+    if overrides and not flags.configurable:
+        raise UserError(f"`{flags.command}` takes no {_OVERRIDE}KEY flags. See: iaf-jax {flags.command} --help")
+    return flags
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(part) for part in text.strip("()[] ").split(",")]
+
+
+def _codes(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="iaf-jax",
+        description="Semantic segmentation of 3D point clouds. With no command word, it trains.",
+        epilog="Example: iaf-jax --config=custom:iaf_net_small --config.data.root=DIR --config.train.minutes=20",
+    )
+    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, keys: str = "") -> argparse.ArgumentParser:
+        epilog = keys and f"--config.KEY=VALUE changes a key of the config, such as {keys}."
+        added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        added.set_defaults(configurable=bool(keys))
+        return added
+
+    train = command("train", "Train or resume, then evaluate.", "data.root, train.minutes or seed")
+    evaluate = command("eval", "Score a checkpoint on labelled scenes.", "eval.augmentations or eval.ipbm.k")
+    predict = command("predict", "Label scans.", "eval.votes or eval.memory_gb")
+    score = command("score", "Score any tool's predictions, with IPBM.")
+    info = command("info", "Describe a scan.")
+    report = command("report", "Write RUN/report.html, and PNGs.")
+    export = command("export", "Write a run's network as jax.export programs.", "dtype")
+    crossval = command("crossval", "Run S3DIS's 6-fold cross-validation.", "data.root or train.steps")
+    submit = command("submit", "Write a submission to the ScanNet benchmark.", "eval.augmentations")
+
+    for each in (train, crossval):
+        each.add_argument(
+            "--config", required=True, metavar="CONFIG[:MODEL]", help="a file, or a shipped config's name"
+        )
+        each.add_argument("--workdir", type=Path, metavar="RUN", help="the run folder (default: runs/CONFIG-MODEL)")
+    for each in (evaluate, predict, report, export, submit):
+        each.add_argument("--workdir", type=Path, required=True, metavar="RUN")
+    for each in (evaluate, predict, export, submit):
+        each.add_argument("--step", metavar="best|latest|N", help="the checkpoint (default: the config's choice)")
+    for each in (evaluate, predict, submit):
+        each.add_argument("--protocol", choices=("paper", "coverage"), help="where in a scene the network looks")
+    for each in (evaluate, report, submit):
+        each.add_argument("--data", type=Path, metavar="DIR", help="other data than the run's own")
+
+    predict.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="a point file, or a folder of them")
+    predict.add_argument("--output", required=True, metavar="FILE_OR_DIR")
+    predict.add_argument("--field", help="the field to write, such as classification (default: prediction)")
+    predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
+    _add_score_flags(score)
+    info.add_argument("scan", type=Path, metavar="SCAN")
+    report.add_argument("--compare", type=Path, metavar="RUN", help="a second run, to show beside the first")
+    report.add_argument(
+        "--scenes", type=int, default=6, choices=range(51), metavar="N", help="to show in 3D (default: 6)"
+    )
+    export.add_argument("--output", type=Path, required=True, metavar="FILE")
+    submit.add_argument("--split", choices=("test", "val", "train"), default="test")
+    submit.add_argument("--output", type=Path, required=True, metavar="ZIP_OR_DIR")
+
+    for each in (train, crossval, evaluate, predict, score, info):
+        each.add_argument("--columns", metavar="x,y,z,...", help="the columns of text or NPY scans; _ passes one over")
+    for each in (train, crossval, evaluate, predict, score):
+        each.add_argument("--unit", choices=METRES_PER_UNIT, help="of the coordinates (default: the file's, or m)")
+    for each in (train, crossval, evaluate, predict):
+        each.add_argument("--up-axis", choices=UP_AXES, help="default: z")
+    for each in (train, crossval, evaluate, score, info):
+        each.add_argument("--json", action="store_true", help="print one JSON object")
+    for each in (evaluate, score):
+        each.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores by class and by scene")
+    return parser
+
+
+def _add_score_flags(score: argparse.ArgumentParser) -> None:
+    score.add_argument("--truth", type=Path, required=True, metavar="FILE_OR_DIR")
+    score.add_argument(
+        "--prediction", type=Path, required=True, metavar="FILE_OR_DIR", help="point files, or labels in .npy or .txt"
+    )
+    score.add_argument("--truth-field", help="default: the label field")
+    score.add_argument("--prediction-field", help="default: prediction, or else the label field")
+    score.add_argument("--classes", type=Path, metavar="JSON", help="a dataset.json (default: the truth's own, if any)")
+    score.add_argument("--ignore", type=_codes, metavar="CODE,...", help="true codes not to score")
+    score.add_argument("--any-positions", action="store_true", help="do not compare the two files' coordinates")
+    score.add_argument("--errors", metavar="FILE_OR_DIR", help="write the points with each one's error kind")
+    ipbm = score.add_argument_group("IPBM")
+    ipbm.add_argument("--no-ipbm", dest="enabled", action="store_false")
+    ipbm.add_argument("--k", type=int, help="neighbours (default: 500)")
+    ipbm.add_argument(
+        "--zeta", type=_numbers, metavar="A,B", help="the borders between error kinds (default: 0.33,0.66)"
+    )
+    ipbm.add_argument(
+        "--rho", type=float, help="the share of neighbours that makes a category boundary (default: 0.002)"
+    )
+    ipbm.add_argument("--epsilon", type=float, help="the share of points on geometry boundaries (default: 0.25)")
+    ipbm.add_argument("--spacing", type=float, metavar="METRES", help="first thin to this by farthest point sampling")
+    ipbm.add_argument("--color-weight", type=float, help="metres per full range of colour (default: 1)")
+    ipbm.add_argument("--squared", action="store_true", help="square the distances that rank geometry boundaries")
+    ipbm.add_argument("--within-subset", action="store_true", help="search for neighbours inside each boundary subset")

@@ -1,0 +1,71 @@
+"""Labelling a scan of any size in bounded memory: spill it to disk, then work through overlapping tiles."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Int64
+
+from iaf_jax.data.cells import CellIndex, cell_of, split_key
+from iaf_jax.data.scans import informative_channels, with_rgb8
+from iaf_jax.data.scene import Scan
+from iaf_jax.io.cloud import as_table, color_peak
+
+
+class Tile(NamedTuple):
+    scan: Scan  # With a margin of context.
+    rows: Int64[np.ndarray, " n"]  # In the whole scan.
+    owned: Bool[np.ndarray, " n"]  # Every finite point is owned by one tile.
+
+
+class SpilledScan:
+    """Each chunk is a file of records sorted by cell, so a tile reads only its own."""
+
+    def __init__(self, chunks: Iterable[Scan], margin: float, scratch: Path) -> None:
+        self._margin, self._files, self._peak = margin, dict[Path, CellIndex](), 0.0
+        self.count, self.channels, self.informative = 0, tuple[str, ...](), set[str]()
+        for chunk in chunks:
+            rows = np.flatnonzero(np.isfinite(chunk.xyz).all(axis=1))
+            self.channels = tuple(chunk.channels)
+            self.informative.update(informative_channels(chunk))
+            self._peak = max(self._peak, color_peak(chunk.channels["rgb"]) if "rgb" in chunk.channels else 0)
+            if len(rows):
+                path = scratch / f"{len(self._files)}.npy"
+                self._files[path], order = CellIndex.build(chunk.xyz[rows], margin)
+                chosen = chunk.select(rows[order])
+                np.save(path, as_table({"xyz": chosen.xyz, "row": self.count + rows[order], **chosen.channels}))
+            self.count += len(chunk.xyz)
+
+    def tiles(self, most_points: int) -> Iterator[Tile]:
+        if not self._files:
+            return
+        keys, owners = np.unique(np.concatenate([index.keys for index in self._files.values()]), return_inverse=True)
+        loads = np.bincount(owners, np.concatenate([np.diff(index.starts) for index in self._files.values()]))
+        for low, high in _partition(split_key(keys), loads, most_points):
+            parts = [
+                np.load(path, mmap_mode="r").take(rows)
+                for path, index in self._files.items()
+                if len(rows := index.within(low - 1, high + 1))
+            ]
+            points = np.concatenate(parts)
+            points = points.take(np.argsort(points["row"], kind="stable"))
+            cells = cell_of(points["xyz"][:, :2], self._margin)
+            scan = with_rgb8(Scan(points["xyz"], {name: points[name] for name in self.channels}), self._peak)
+            yield Tile(scan, points["row"], ((cells >= low) & (cells <= high)).all(axis=1))
+
+
+def _partition(
+    cells: Int[np.ndarray, "n 2"], loads: Float[np.ndarray, " n"], most: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Halves a set of cells along its longer side until each part is light enough. Yields their corners."""
+    low, high = cells.min(axis=0), cells.max(axis=0)
+    if loads.sum() <= most or len(cells) == 1:
+        yield low, high
+        return
+    along = cells[:, (high - low).argmax()]
+    order, pieces = np.argsort(along), int(np.ceil(loads.sum() / most))
+    middle = along[order[np.searchsorted(np.cumsum(loads[order]), loads.sum() * (pieces // 2) / pieces)]]
+    first = along <= min(middle, along.max() - 1)
+    for side in (first, ~first):
+        yield from _partition(cells[side], loads[side], most)

@@ -1,0 +1,97 @@
+"""Running a network over one scene and keeping everything that a picture can show."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from iaf_jax import kdtree
+from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.crops import Cut
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.metrics.ipbm import ipbm
+from iaf_jax.report.views import View, class_view, cutaway, error_view, mined_view, region_view
+
+_SHOWN_POINTS = 70_000
+_FEATURES_PER_CROP = 60
+
+
+class Inspection(NamedTuple):
+    """A scene thinned for display. Its predictions and error kinds were found at full resolution."""
+
+    name: str
+    rows: Int[np.ndarray, " n"]
+    xyz: Float[np.ndarray, "n 3"]
+    views: list[View]
+    samples: dict[str, np.ndarray]  # A few points' `inputs`, `features` and `truth`.
+
+
+class _Watcher:
+    """For each point, keeps what was seen by the crop that had it nearest its middle."""
+
+    def __init__(
+        self, truth: Int[np.ndarray, " n"], focus: Float[np.ndarray, " 3"], xyz: Float[np.ndarray, "n 3"]
+    ) -> None:
+        self._truth, self._focus, self._xyz, self._regions_so_far, self._focus_gap = truth, focus, xyz, 0, np.inf
+        self.outwards = np.full(len(truth), np.inf)
+        self.seen: dict[str, np.ndarray] = {}
+        self.attention: np.ndarray | None = None
+        self.samples: list[dict[str, np.ndarray]] = []
+
+    def __call__(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+        better = cut.distance[cut.slots] < self.outwards[cut.members]
+        rows, slots = cut.members[better], cut.slots[better]
+        self.outwards[rows] = cut.distance[slots]
+        for name in {"mined", "regions"} & set(views):
+            offset = self._regions_so_far if name == "regions" else 0
+            self.seen.setdefault(name, np.zeros(len(self._truth), int))[rows] = views[name][slots] + offset
+        if "regions" in views:
+            self._regions_so_far += views["regions"][: len(cut.rows)].max() + 1
+        if "attention" in views:
+            self._keep_attention(cut, views)
+        few = np.random.default_rng(0).permutation(len(cut.rows))[:_FEATURES_PER_CROP]
+        inputs = np.c_[cut.xyz, cut.features][few]
+        self.samples.append({"inputs": inputs, "features": views["features"][few], "truth": self._truth[cut.rows[few]]})
+
+    def _keep_attention(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+        gaps = np.linalg.norm(self._xyz[cut.rows] - self._focus, axis=1)
+        if (gap := gaps.min() + cut.distance[gaps.argmin()]) < self._focus_gap:
+            regions, query = views["regions"][cut.slots], views["regions"][gaps.argmin()]
+            weights = views["attention"][query][regions]
+            self._focus_gap, self.attention = gap, np.full(len(self._truth), -1.0)
+            self.attention[cut.members] = np.where(regions == query, 2, weights / weights.max())
+
+
+def inspect_scene(segmenter: Segmenter, stored: StoredScene) -> Inspection:
+    scene, names = stored.open(), segmenter.classes.names
+    xyz, truth = scene.points["xyz"], segmenter.classes.numbers(scene.points["code"])
+    rgb = scene.points["rgb"] if "rgb" in stored.channels else None
+    shown, hiding = cutaway(xyz)
+    watcher = _Watcher(truth, np.median(xyz[shown & ~hiding], axis=0), xyz)
+    predicted, confidence = segmenter.label_scene(scene, segmenter.protocol("coverage"), watcher, detailed=True)
+    kinds = ipbm(xyz, truth, predicted, rgb, segmenter.settings.eval.ipbm)[1]
+    views = [] if rgb is None else [View("Colour", rgb)]
+    views += [class_view("Truth", truth, names), class_view("Prediction", predicted, names)]
+    views += [View("Confidence", confidence), error_view(kinds)]
+
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(shown))[:_SHOWN_POINTS])
+    views = [view.select(rows) for view in views]
+    seen = np.flatnonzero(np.isfinite(watcher.outwards))
+    nearest_seen = seen[kdtree.nearest(kdtree.build(xyz[seen]), xyz[rows], 1)[:, 0]]
+    if "mined" in watcher.seen:
+        views.append(mined_view("Mined points", watcher.seen["mined"][nearest_seen]))
+    if "regions" in watcher.seen:
+        views.append(region_view(watcher.seen["regions"][nearest_seen]))
+    if watcher.attention is not None:
+        views.append(_attention_view(watcher.attention[nearest_seen]))
+    samples = {key: np.concatenate([sample[key] for sample in watcher.samples]) for key in watcher.samples[0]}
+    return Inspection(stored.name, rows, xyz[rows], views, samples)
+
+
+def _attention_view(weights: Float[np.ndarray, " n"]) -> View:
+    """Weights run from 0 to 1; the attending region has 2, and points outside its crop have -1."""
+    legend = ("outside its crop", "under 25% of the most", "25 to 50%", "50 to 75%", "over 75%", "the attending region")
+    palette = (
+        np.array([(225, 225, 225), (198, 219, 239), (107, 174, 214), (33, 113, 181), (8, 29, 88), (230, 30, 30)]) / 255
+    )
+    return View("One region's attention", np.digitize(weights, [0, 0.25, 0.5, 0.75, 1.5]), legend, palette)

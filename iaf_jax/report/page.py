@@ -1,0 +1,145 @@
+"""`report`: one HTML file that opens offline, with PNGs and a CSV beside it."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from plotly.offline import get_plotlyjs
+
+from iaf_jax.data.dataset import Dataset
+from iaf_jax.errors import UserError
+from iaf_jax.files import replacing
+from iaf_jax.inference.evaluation import open_scenes, score_scenes
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.report import charts, pictures, text
+from iaf_jax.report.inspection import Inspection, inspect_scene
+from iaf_jax.report.published import published_scores
+from iaf_jax.storage.logs import read_rows
+from iaf_jax.storage.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_EMBEDDED_POINTS = 1500
+
+
+@dataclass
+class _Run:
+    name: str
+    folder: RunFolder
+    segmenter: Segmenter
+    scores: dict[str, Any]
+
+
+def write_report(workdir: Path, compare: Path | None = None, data: Path | None = None, scenes: int = 6) -> Path:
+    """Shows the run's `scenes` worst scenes in 3D. Without its data, the rest of a finished run's report remains."""
+    folders = [RunFolder(path) for path in (workdir, compare) if path]
+    segmenters = [Segmenter.load(folder.path) for folder in folders]
+    if segmenters[0].classes.codes != segmenters[-1].classes.codes:
+        raise UserError(f"{workdir} and {compare} have different classes, so they cannot be compared.")
+    dataset, notes = None, []
+    if data or Path(segmenters[0].settings.data.root).exists() or not all(f.results_file.exists() for f in folders):
+        dataset = open_scenes(segmenters[0], data)
+    else:
+        notes.append("The run's data was not found, so no scene is shown. Pass --data.")
+        log.warning(notes[0])
+    names = (
+        [f.path.name for f in folders]
+        if len({f.path.name for f in folders}) == len(folders)
+        else ["first run", "second run"]
+    )
+    runs = [_Run(*run, _scores(*run[1:], dataset, bool(data))) for run in zip(names, folders, segmenters, strict=True)]
+
+    ranked = sorted(
+        (scene for scene in runs[0].scores["per_scene"] if scene["points"]), key=lambda scene: scene["miou"]
+    )
+    stored = {scene.name: scene for scene in dataset.validation} if dataset else {}
+    worst = [stored[scene["name"]] for scene in ranked[:scenes] if scene["name"] in stored]
+    inspected = {run.name: [inspect_scene(run.segmenter, scene) for scene in worst] for run in runs}
+    merged = [_side_by_side(dict(zip(names, each, strict=True))) for each in zip(*inspected.values(), strict=True)]
+    _write_files(runs[0], merged, inspected)
+    path = folders[0].path / "report.html"
+    with replacing(path) as temporary:
+        temporary.write_text(_render(runs, ranked, merged, notes), encoding="utf-8", errors="replace")
+    log.info("Wrote %s, with pictures and a CSV in %s.", path, folders[0].report_files)
+    return path
+
+
+def _scores(folder: RunFolder, segmenter: Segmenter, dataset: Dataset | None, other_data: bool) -> dict[str, Any]:
+    """The run's stored results, if they are of these scenes."""
+    if folder.results_file.exists() and not other_data:
+        stored = json.loads(folder.results_file.read_bytes())
+        if dataset is None or [s["name"] for s in stored["per_scene"]] == [s.name for s in dataset.validation]:
+            return stored
+    assert dataset is not None
+    return score_scenes(segmenter, dataset, "coverage") | {"model": segmenter.settings.name, "step": segmenter.step}
+
+
+def _side_by_side(by_run: dict[str, Inspection]) -> Inspection:
+    first, *others = by_run.values()
+    if not others:
+        return first
+    shared = [view for view in first.views if view.title in ("Colour", "Truth")]
+    own = [
+        view._replace(title=f"{view.title} ({name})")
+        for name, each in by_run.items()
+        for view in each.views[len(shared) :]
+    ]
+    return first._replace(views=shared + own)
+
+
+def _write_files(run: _Run, merged: list[Inspection], inspected: dict[str, list[Inspection]]) -> None:
+    folder = run.folder.report_files
+    for outdated in folder.glob("scene-*.png"):
+        outdated.unlink()
+    text.write_scores_csv(folder / "scores.csv", run.scores)
+    for rank, scene in enumerate(merged, 1):
+        name = re.sub(r"[^\w-]+", "_", Path(scene.name).stem)[:80]
+        pictures.save_views(folder / f"scene-{rank}-{name}.png", scene.xyz, scene.views)
+    if run.scores["ipbm"]:
+        details = run.scores["ipbm_details"]
+        pictures.save_error_curve(folder / "error-curve.png", details["curve"], details["settings"]["zeta"])
+    if snapshots := {int(file.stem): file for file in run.folder.mined.glob("[0-9]*.npz")}:
+        pictures.save_mined_points(folder / "mined-points.png", snapshots)
+    for number, (name, scenes) in enumerate(inspected.items() if merged else ()):
+        samples = {key: np.concatenate([scene.samples[key] for scene in scenes]) for key in scenes[0].samples}
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(samples["truth"] >= 0))[:_EMBEDDED_POINTS]
+        if len(rows) >= 10:
+            features = {"Inputs": samples["inputs"][rows], f"Last layer ({name})": samples["features"][rows]}
+            path = folder / ("features-compared.png" if number else "features.png")
+            pictures.save_embedding(path, features, samples["truth"][rows], run.segmenter.classes.names)
+
+
+def _render(runs: list[_Run], ranked: list[dict[str, Any]], scenes: list[Inspection], notes: list[str]) -> str:
+    logs = {
+        kind: {run.name: read_rows(getattr(run.folder, f"{kind}_file")) for run in runs}
+        for kind in ("metrics", "validation")
+    }
+    curves = [("Training loss", "loss", "metrics"), ("Training accuracy, %", "accuracy", "metrics")]
+    curves += [("Validation mIoU, %", "miou", "validation"), ("Learning rate", "learning_rate", "metrics")]
+    data = {
+        "charts": {
+            "curves": [charts.curve_chart(title, key, logs[kind]) for title, key, kind in curves],
+            "confusion": [charts.confusion_chart(run.name, run.scores) for run in runs],
+            "error-curve": [charts.error_curve_chart({run.name: run.scores for run in runs})],
+        },
+        "scenes": [charts.scene_data(scene) for scene in scenes],
+    }
+    columns = [{"source": run.name, "headline": text.headline_scores(run.scores)} | run.scores for run in runs]
+    paper = published_scores(runs[0].segmenter.settings, runs[0].scores)
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("iaf_jax.report"), autoescape=True)
+    templates.filters |= {"percent": text.percent, "protocol": text.describe_protocol}
+    return templates.get_template("report.html").render(
+        runs=columns,
+        columns=columns + ([paper] if paper else []),
+        by_scene=[{scene["name"]: scene for scene in run.scores["per_scene"]} for run in runs],
+        worst=ranked[:20],
+        subsets=text.SUBSET_TITLES,
+        notes=list(dict.fromkeys(notes + [note for run in runs for note in run.scores["notes"]])),
+        data=data,
+        plotly=get_plotlyjs(),
+    )

@@ -1,0 +1,76 @@
+"""The ways of colouring a scene, shared by the PNGs and the interactive view."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from matplotlib import colormaps
+
+from iaf_jax.data.cells import body_bounds
+from iaf_jax.report.palette import class_colors
+
+_GREY = (0.82, 0.82, 0.82)
+_ERROR_KINDS = {  # In the IAF-Net paper's colours.
+    "correct": _GREY,
+    "isolated (ISA)": (0.95, 0.8, 0.0),
+    "boundary (CBA)": (1.0, 0.4, 0.0),
+    "interior (CIA)": (0.0, 0.75, 0.85),
+}
+
+
+class View(NamedTuple):
+    """Either colours, or categories with a legend, or a quantity with a scale."""
+
+    title: str
+    values: np.ndarray  # [n, 3] bytes, [n] indices into `legend`, or [n] numbers from 0 to 1.
+    legend: tuple[str, ...] = ()
+    palette: Float[np.ndarray, "categories 3"] | None = None
+
+    @property
+    def is_quantity(self) -> bool:
+        return self.values.ndim == 1 and not self.legend
+
+    def colors(self) -> Float[np.ndarray, "n 3"]:
+        if self.palette is not None:
+            return self.palette[self.values]
+        return colormaps["viridis"](self.values)[:, :3] if self.is_quantity else self.values / 255
+
+    def select(self, rows: np.ndarray) -> "View":
+        return self._replace(values=self.values[rows])
+
+
+def _categories(
+    title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...], colors: np.ndarray, rest: str
+) -> View:
+    return View(title, np.where(numbers < 0, len(names), numbers), (*names, rest), np.r_[colors, [(0.55, 0.5, 0.45)]])
+
+
+def class_view(title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...]) -> View:
+    return _categories(title, numbers, names, class_colors(names), "unlabelled")
+
+
+def error_view(kinds: Int[np.ndarray, " n"]) -> View:
+    return _categories("Error kind", kinds, tuple(_ERROR_KINDS), np.array(list(_ERROR_KINDS.values())), "not scored")
+
+
+def mined_view(title: str, mined: Bool[np.ndarray, " n"]) -> View:
+    return View(title, mined.astype(int), ("other", "mined"), np.array([_GREY, (0.85, 0.1, 0.1)]))
+
+
+def region_view(regions: Int[np.ndarray, " n"]) -> View:
+    return View("Regions", np.random.default_rng(0).integers(30, 240, (regions.max() + 1, 3), np.uint8)[regions])
+
+
+def cutaway(xyz: Float[np.ndarray, "n 3"]) -> tuple[Bool[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    """The points to draw, which strays are not, and those of them that would hide a room from the camera."""
+    shown = np.isfinite(xyz).all(axis=1)
+    if not shown.any():
+        return shown, shown
+    low, high = body_bounds(xyz[shown])
+    with np.errstate(invalid="ignore"):
+        place = (xyz - low) / np.maximum(high - low, 1e-9)
+    shown &= ((place >= 0) & (place <= 1)).all(axis=1)
+    top = place[:, 2] > 0.8
+    if not 0.1 < top[shown].mean() < 0.7:  # No ceiling.
+        return shown, np.zeros_like(shown)
+    return shown, top | ((place[:, :2] < 0.07).any(axis=1) & (place[:, 2] > 0.05))

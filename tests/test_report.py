@@ -1,0 +1,111 @@
+import json
+import shutil
+from io import BytesIO
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from iaf_jax.main import main
+from iaf_jax.report.published import published_scores
+from iaf_jax.settings.configs import load_settings
+from tests.helpers import train_arguments
+from tests.test_s3dis import pointnet
+
+HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac$"
+
+
+@pytest.fixture(scope="module")
+def report(trained_run, rooms, tmp_path_factory):
+    """Compares two copies of a run, in which a class and a scan have names that look like code."""
+    root = tmp_path_factory.mktemp("report")
+    for name in ("one", "two"):
+        manifest = shutil.copytree(trained_run, root / name) / "run.json"
+        manifest.write_text(manifest.read_text().replace('"floor"', json.dumps(HOSTILE)))
+    (root / "scans").mkdir()
+    shutil.copy(rooms / "val/room_0.ply", root / "scans/=<b>room.ply")
+    assert main(["report", f"--workdir={root / 'one'}", f"--compare={root / 'two'}", f"--data={root / 'scans'}"]) == 0
+    return root / "one"
+
+
+def test_the_pictures_and_the_csv(report):
+    pictures = {path.name: imread(path) for path in (report / "report").glob("*.png")}
+    assert set(pictures) == {
+        "error-curve.png",
+        "features.png",
+        "features-compared.png",
+        "mined-points.png",
+        "scene-1-_b_room.png",
+    }
+    assert (np.abs(pictures["mined-points.png"][..., :3] - [0.85, 0.1, 0.1]).max(axis=-1) < 0.02).sum() > 100
+    assert "scene,'=<b>room.ply" in (report / "report/scores.csv").read_text("utf-8-sig")
+
+
+def test_the_page_draws_each_view_offline_and_names_stay_text(report):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    flags = [
+        "--enable-unsafe-swiftshader",
+        "--use-angle=swiftshader",
+        "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=flags) as browser:
+        page, trouble = browser.new_context(offline=True).new_page(), []
+        for event in ("pageerror", "dialog", "requestfailed"):
+            page.on(event, lambda problem: trouble.append(problem))
+        page.goto((report / "report.html").as_uri(), timeout=120_000)
+
+        def show(view):
+            page.select_option("#view", view)
+            pixels = imread(BytesIO(page.locator("#cloud").screenshot(timeout=120_000)))[:, :900, :3]
+            mined_red = (np.abs(pixels - [0.85, 0.1, 0.1]).max(axis=-1) < 0.02).sum()
+            return page.locator("#cloud .legendtext").all_text_contents(), mined_red
+
+        def points_drawn():
+            return page.evaluate("document.getElementById('cloud').data.reduce((n, trace) => n + trace.x.length, 0)")
+
+        legend, red = show("Truth")
+        assert HOSTILE in legend and "wall" in legend and "ceiling" not in legend and red < 20
+        legend, red = show("Mined points (two)")
+        assert legend == ["other", "mined"] and red > 500
+        assert "correct" in show("Error kind (one)")[0]
+        cut_away = points_drawn()
+        page.uncheck("#cutaway")
+        assert points_drawn() > 1.3 * cut_away and "ceiling" in show("Truth")[0]
+        assert HOSTILE in page.inner_text("#classes") and "+0.00" in page.inner_text("#headline")
+        assert "=<b>room.ply" in page.inner_text("#scenes") and page.locator("img, #scenes b").count() == 0
+        assert page.locator("#curves .scatterlayer .trace").count() == 8 and not trouble
+
+
+def test_a_run_without_its_data_still_has_a_report(trained_run, rooms, tmp_path, cli):
+    config = shutil.copytree(trained_run, tmp_path / "moved") / "config.json"
+    config.write_text(config.read_text().replace(str(rooms), str(tmp_path / "gone")))
+    assert cli("report", f"--workdir={config.parent}")[0] == 0
+    miou = json.loads((trained_run / "results.json").read_text())["miou"]
+    assert all(text in (config.parent / "report.html").read_text() for text in ("Pass --data", f"<td>{miou:.2f}</td>"))
+
+
+def test_the_papers_figures_appear_only_beside_their_own_protocol():
+    def shown(spec, changes=None, protocol="paper", notes=()):
+        figures = published_scores(load_settings(spec, changes), {"protocol": {"name": protocol}, "notes": notes})
+        return figures and figures["headline"]["mIoU"]
+
+    assert (shown("s3dis"), shown("scannet:refl_minkunet34c")) == (64.6, 73.4)
+    assert not any([shown("custom:iaf_net"), shown("s3dis:iaf_net_small"), shown("s3dis", protocol="coverage")])
+    assert not any([shown("s3dis", {"eval.stride": 0.5}), shown("s3dis", {"data.test_area": 1})])
+    assert not shown("s3dis", notes=["This is not the complete S3DIS"])
+
+
+@pytest.mark.slow
+def test_cross_validation_pools_its_folds(tmp_path, cli):
+    for area in (1, 2, 5):
+        pointnet(tmp_path / "s3dis", f"Area_{area}")
+    arguments = train_arguments(tmp_path / "s3dis", tmp_path / "runs", "s3dis:iaf_net_small", **{"train.steps": 2})
+    pooled = json.loads(cli("crossval", *arguments, "--json")[1])
+    folds = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("runs/Area_*/results.json"))]
+    assert [scene["name"] for scene in pooled["per_scene"]] == [f"Area_{area}_office_1" for area in (1, 2, 5)]
+    assert pooled["confusion"] == np.sum([fold["confusion"] for fold in folds], axis=0).tolist()
+    assert pooled["points"] == 390 and sum(pooled["ipbm"]["original"].values()) == pytest.approx(100 - pooled["oa"])
