@@ -32,7 +32,7 @@ def replicated() -> NamedSharding:
 
 
 def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
-    """Maps `update(state, batch, class_weights, progress)`, whose results are the same on every device. It consumes the state."""
+    """Maps `update(state, batch, class_weights, progress)`, which must agree across devices. It consumes the state."""
     return jax.pmap(update, AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0)
 
 

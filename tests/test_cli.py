@@ -8,7 +8,7 @@ from tests.helpers import REPOSITORY, snapshot
 
 
 def test_start_up_imports_no_jax():
-    check = "import sys, iaf_jax, iaf_jax.main, iaf_jax.io, iaf_jax.training.run, iaf_jax.metrics.files; sys.exit('jax' in sys.modules)"
+    check = "import sys, iaf_jax.main, iaf_jax.training.run, iaf_jax.metrics.files; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=REPOSITORY, check=False).returncode == 0
 
 

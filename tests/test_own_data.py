@@ -81,7 +81,8 @@ RUN_EXPORT = """
 import json, sys, zipfile
 import jax, numpy as np
 with zipfile.ZipFile(sys.argv[1]) as archive:
-    program = jax.export.deserialize(bytearray(archive.read(json.loads(archive.read("model.json"))["programs"][-1]["file"])))
+    name = json.loads(archive.read("model.json"))["programs"][-1]["file"]
+    program = jax.export.deserialize(bytearray(archive.read(name)))
 label, crops = jax.jit(program.call), np.load(sys.argv[2])
 print([label(*crop)[0].argmax(axis=1).tolist() for crop in zip(crops["xyz"], crops["features"], crops["valid"])])
 assert not {"flax", "iaf_jax"} & set(sys.modules)

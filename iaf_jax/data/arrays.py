@@ -15,7 +15,7 @@ def read_arrays(files: tuple[Path, ...], labelled: bool = True) -> Scan:
 
     A headerless .bin is mmdetection3d's: six float32 per point if it comes first, and otherwise one int64.
     """
-    parts = []
+    parts: list[np.ndarray] = []
     for file in files:
         try:
             if file.suffix != ".bin":

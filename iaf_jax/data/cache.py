@@ -3,7 +3,10 @@
 import hashlib
 import json
 import logging
+import os
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +21,8 @@ from iaf_jax.errors import UserError
 from iaf_jax.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
+
+_IN_USE_SECONDS = 24 * 3600  # A run that began before a file changed may still be reading its old scene.
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,11 @@ def _save(source: Source, points_file: Path) -> None:
         np.save(temporary, scene.points)
     with replacing(points_file.with_suffix(".npz")) as temporary:
         np.savez(temporary, codes=codes, counts=counts, summary=summary, origin=scene.origin, **scene.index._asdict())
-    for outdated in points_file.parent.glob("[!.]*"):
-        if outdated.stem != points_file.stem:
-            outdated.unlink(missing_ok=True)
+    for outdated in points_file.parent.glob("*.npy"):
+        with suppress(FileNotFoundError):
+            if time.time() - outdated.stat().st_mtime > _IN_USE_SECONDS:
+                outdated.unlink()
+                outdated.with_suffix(".npz").unlink()
 
 
 def _load(source: Source, points_file: Path) -> StoredScene:
@@ -87,13 +94,16 @@ def _load(source: Source, points_file: Path) -> StoredScene:
             json.loads(str(saved["summary"])),
         )
         code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
-        reopen = partial(_map, points_file, index, saved["origin"])
-    lists = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
-    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, *lists, reopen)
+        points = np.load(points_file, mmap_mode="r")
+        reopen = partial(_map, points_file, (points.dtype, points.offset), index, saved["origin"])
+    channels, notes, no_class = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
+    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, channels, notes, no_class, reopen)
 
 
-def _map(points_file: Path, index: CellIndex, origin: np.ndarray) -> Scene:
-    return Scene(np.asarray(np.load(points_file, mmap_mode="r")), index, origin)
+def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, origin: np.ndarray) -> Scene:
+    """Not `np.load`, which parses its header with `ast`: on Python 3.11 that fails now and then in threads."""
+    os.utime(points_file)  # Marks it as in use.
+    return Scene(np.asarray(np.memmap(points_file, layout[0], "r", layout[1])), index, origin)
 
 
 @cache

@@ -28,7 +28,8 @@ class Cut(NamedTuple):
         renumbered = np.full(len(self.rows), -1)
         renumbered[kept] = np.arange(len(kept))
         slots = renumbered[self.slots]
-        return Cut(*(values.take(kept, axis=0) for values in self[:4]), self.members[slots >= 0], slots[slots >= 0])
+        xyz, features, rows, distance = (values.take(kept, axis=0) for values in self[:4])
+        return Cut(xyz, features, rows, distance, self.members[slots >= 0], slots[slots >= 0])
 
     def nearest(self, count: int) -> "Cut":
         """A smaller crop around the same centre."""

@@ -73,7 +73,7 @@ def _furnish(
         sampled = [(name, _sample_boxes(rng, boxes, density)) for name, boxes in pieces]
         for _ in range(20):
             if number < len(at_walls):  # Pieces are built with their back at y = 0.
-                side, along = rng.integers(4), rng.uniform()
+                side, along = int(rng.integers(4)), rng.uniform()
                 angle, position = side * np.pi / 2, floor * [(along, 0), (1, along), (along, 1), (0, along)][side]
             else:
                 angle, position = rng.uniform(0, 2 * np.pi), floor * rng.uniform(size=2)

@@ -31,7 +31,7 @@ _OBJECT_FILE = re.compile(r"([a-z]+)_(\d+)( \(\d+\))?\.txt", re.IGNORECASE)
 def list_rooms(data: Data) -> Listing:
     if data.class_order and sorted(data.class_order) != sorted(NAMES):
         raise UserError(f"`data.class_order` must name each of these once: {', '.join(NAMES)}.")
-    root, notes = _release_folder(Path(data.root)), []
+    root, notes = _release_folder(Path(data.root)), list[str]()
     rooms = {source.name: source for source in _find_rooms(root, data.class_order, notes)}
     if not rooms:
         raise UserError(

@@ -60,7 +60,7 @@ def find_splits(root: Path) -> tuple[dict[str, list[Source]], list[str]]:
         for name in _SCAN_ID.findall(file.read_text("utf-8-sig", "replace"))
     }
     splits: dict[str, list[Source]] = {split: [] for split in SCANS_PER_SPLIT}
-    notes, unlisted = [], 0
+    notes, unlisted = list[str](), 0
     found = {source.name: (source, split) for source, split in _find_scans(root, notes)}
     for name, (source, split) in sorted(found.items()):
         split = split or ("test" if name >= _FIRST_TEST_SCAN else listed.get(name))

@@ -53,7 +53,8 @@ def score_scenes(
             points["xyz"],
             points["rgb"] if "rgb" in stored.channels else None,
         )
-        region_scores += [_means(watcher.scores)] * bool(watcher.scores)
+        if watcher.scores:
+            region_scores.append(_means(watcher.scores))
         if settings.accuracy_voxel:
             firsts = first_of_each_voxel(scene, settings.accuracy_voxel)
             voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])

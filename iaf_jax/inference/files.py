@@ -74,7 +74,7 @@ def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination:
         and not 0 <= min(codes) <= max(codes) <= 255
     ):
         raise UserError(
-            f"{cloud.name}: LAS's classification holds 0 to 255, and the run's codes are {list(codes)}. Choose another --field."
+            f"{cloud.name}: LAS's classification holds 0 to 255, unlike the codes {list(codes)}. Use another --field."
         )
 
 

@@ -127,7 +127,7 @@ class Segmenter:
     def predict_chunks(
         self, chunks: Iterable[Scan], name: str, protocol: str | None, *, vouched: bool = False
     ) -> Prediction:
-        """Labels a scan that comes in consecutive parts. Unless its unit is `vouched` for, an absurd scale is refused."""
+        """Labels a scan that comes in parts. Unless its unit is `vouched` for, an absurd scale is refused."""
         wanted, most = self.manifest.channels, self._tile_points()
         parts = (
             Scan(chunk.xyz, {key: chunk.channels[key] for key in wanted if key in chunk.channels}).select(

@@ -52,7 +52,7 @@ class SpilledScan:
             points = points.take(np.argsort(points["row"], kind="stable"))
             cells = cell_of(points["xyz"][:, :2], self._margin)
             scan = with_rgb8(Scan(points["xyz"], {name: points[name] for name in self.channels}), self._peak)
-            yield Tile(scan, points["row"], ((cells >= low) & (cells <= high)).all(axis=1))
+            yield Tile(scan, points["row"], np.all((cells >= low) & (cells <= high), axis=1))
 
 
 def _partition(

@@ -129,7 +129,7 @@ def concatenate(chunks: Iterable[Cloud]) -> Cloud:
 
 def single_columns(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Spreads each field of several numbers per point over as many fields."""
-    spread = {}
+    spread: dict[str, np.ndarray] = {}
     for name, values in fields.items():
         spread |= {name: values} if values.ndim == 1 else {f"{name}_{n}": part for n, part in enumerate(values.T)}
     return spread

@@ -8,7 +8,7 @@ import numpy as np
 
 from iaf_jax.errors import UserError
 
-_AXES = {"x": ("x", "easting", "east", "e"), "y": ("y", "northing", "north", "n")}
+_AXES: dict[str, tuple[str, ...]] = {"x": ("x", "easting", "east", "e"), "y": ("y", "northing", "north", "n")}
 _AXES |= {"z": ("z", "elevation", "elev", "height", "altitude", "alt", "h", "rl")}
 _AROUND_AXIS = re.compile(r"[\[(].*[\])]|position|coordinates?|coords?|points?|pos|[\W_]")
 _MOST_CLASSES = 100

@@ -28,7 +28,7 @@ def to_metres(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Floa
     if unit is None and _is_in_degrees(xyz, frame.angular, stated=frame.metres is not None):
         raise UserError(
             f"{cloud.name} is in degrees or Earth-centred, so its axes are not lengths with z up. Reproject it to a "
-            "projected CRS such as UTM (with PDAL, las2las or QGIS), or pass --unit if its coordinates really are lengths."
+            "projected CRS such as UTM (with PDAL, las2las or QGIS), or pass --unit if they really are lengths."
         )
     across, up = (METRES_PER_UNIT[unit],) * 2 if unit else frame.metres or (1, 1)
     xyz = turn_upright(xyz, up_axis)

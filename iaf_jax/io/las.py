@@ -106,7 +106,7 @@ def write_chunks(path: Path, first: Cloud, chunks: Iterable[Cloud]) -> None:
 
 def _split_fields(cloud: Cloud) -> tuple[laspy.ScaleAwarePointRecord | None, dict[str, np.ndarray]]:
     """The LAS records behind a cloud, if any, and the fields to write over them, under LAS's names."""
-    base, changes = cloud.fields, {}
+    base, changes = cloud.fields, dict[str, np.ndarray]()
     while isinstance(base, ChainMap):
         changes, base = dict(base.maps[0]) | changes, base.maps[1]
     if isinstance(base, _Fields):

@@ -219,7 +219,7 @@ def _read_ascii(file: BinaryIO, elements: list[_Element]) -> Iterator[np.ndarray
 
 
 def _list_lengths(row: bytes, element: _Element) -> tuple[int, ...]:
-    words, lengths = row.split(), []
+    words, lengths = row.split(), list[int]()
     for position, prop in enumerate(element.properties):
         if prop.length_type:
             length = b"".join(words[position + sum(lengths) :][:1])

@@ -40,7 +40,7 @@ class _Side(NamedTuple):
     cloud: io.Cloud | None
 
 
-def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOptions()) -> dict[str, Any]:  # noqa: B008
+def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOptions()) -> dict[str, Any]:
     pairs = _pair_files(truth, prediction)
     description, board = _description(truth, options), Scoreboard(options.ipbm)
     classes, ignore = description.to_classes(), (*description.ignore, *options.ignore)
@@ -60,7 +60,7 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
                 classes.check(set(found) - set(allowed), file)
             elif len(found) > _MOST_CODES:
                 raise UserError(
-                    f"{file} has {len(found):,} different labels, and the limit is {_MOST_CODES:,}. Name the right field."
+                    f"{file} has {len(found):,} labels, over the limit of {_MOST_CODES:,}. Name another field."
                 )
         scored = (np.isin(known.codes, classes.codes) if classes else known.codes >= 0) & ~np.isin(known.codes, ignore)
         if known.cloud is not None and not classes:

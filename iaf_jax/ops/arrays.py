@@ -54,6 +54,7 @@ def segment_mean(
     """The mean of each segment, and whether it has a member. Rows whose segment is past `count` are left out."""
     xp = namespace(values)
     counted = xp.concatenate([values, xp.ones_like(values[:, :1])], axis=1)
+    sums: AnyArray
     if xp is np:
         sums = np.stack([np.bincount(segments, column, count)[:count] for column in counted.T], 1, dtype=values.dtype)
     else:

@@ -96,7 +96,7 @@ def _map_on_device(cells: Int[Array, "n 3"], valid: Bool[Array, " n"], size: int
         before = (below + stride <= count) & ((a < x) | ((a == x) & ((b < y) | ((b == y) & (c < z)))))
         return jnp.where(before, below + stride, below), None
 
-    strides = 1 << np.arange(rows.bit_length(), dtype=np.int32)[::-1]
+    strides = 1 << jnp.arange(rows.bit_length(), dtype=jnp.int32)[::-1]
     at, taps = jax.lax.scan(bisect, jnp.zeros(x.shape, jnp.int32), strides)[0], []
     for step in range(size):
         a, b, c = cell_at(at)

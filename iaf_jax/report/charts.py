@@ -42,7 +42,7 @@ def curve_chart(title: str, key: str, rows_by_run: dict[str, list[dict[str, Any]
 
 
 def error_curve_chart(scores_by_run: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    traces, zeta = [], ()
+    traces, zeta = [], list[float]()
     for (name, scores), color in zip(scores_by_run.items(), _RUN_COLORS, strict=False):
         if scores["ipbm"]:
             curve, zeta = scores["ipbm_details"]["curve"], scores["ipbm_details"]["settings"]["zeta"]

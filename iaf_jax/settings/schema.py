@@ -181,7 +181,7 @@ def checked(values: dict[str, Any], section: type[T], origin: str) -> T:
 
 def flatten_keys(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as one dictionary with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

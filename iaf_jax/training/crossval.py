@@ -27,7 +27,7 @@ def cross_validate(settings: Settings, workdir: Path) -> dict[str, Any]:
     areas = [area for area, listing in listings.items() if listing.train and listing.validation]
     if not areas:
         raise UserError(f"{settings.data.root} has only one area, and cross-validation needs at least two.")
-    results = {}
+    results: dict[str, dict[str, Any]] = {}
     for area in areas:
         log.info("Fold %d of %d: testing on Area %d.", len(results) + 1, len(areas), area)
         results[f"Area_{area}"] = train_and_evaluate(folds[area], workdir / f"Area_{area}")

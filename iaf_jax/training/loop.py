@@ -90,13 +90,14 @@ class Trainer:
                 due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
                 if done or due or stopping or record.step % limits.checkpoint_every == 0:
                     self._read_metrics(bar)
+                    if done:
+                        progress.pause()  # Or validating would eat the next stage's warm-up.
                     if done and end == TICKS and record.step % limits.log_every:
                         self._log_row(bar, record.step)
                     self._save(done or (due and not stopping), done)
                 if stopping and not (done and end == TICKS):
                     log.info("Stopped and saved at step %d. The same command resumes.", record.step)
                     raise KeyboardInterrupt
-        progress.pause()
 
     def _read_metrics(self, bar: tqdm) -> None:
         record = self.record

@@ -75,6 +75,7 @@ class IafNet(Network):
         y = jnp.concatenate([jnp.repeat(summary[:, None], y.shape[1], axis=1), y], axis=-1)
         for depth in reversed(range(top)):
             level, name = levels[depth], f"dec{depth + 1}"
+            assert level.up is not None
             y = jnp.concatenate([inputs[depth], encoded[depth], jax.vmap(interpolate)(y, level.up)], axis=-1)
             y = Unit(options.widths[depth + 1], mode, bias=True, name=f"{name}_mlp1")(y, level.valid)
             y = Unit(options.widths[depth], mode, bias=True, name=f"{name}_mlp2")(y, level.valid)
