@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import argparse
+import io
 import json
 import logging
 import sys
@@ -122,6 +123,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not have a class name's letters.
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax's running commentary.
     try:
         flags = parse_flags(sys.argv[1:] if arguments is None else arguments)

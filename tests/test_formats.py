@@ -139,6 +139,13 @@ def test_las_classes_leave_out_never_classified_and_withheld_points_and_blank_ch
     assert (dataset.train[0].code_counts[2], dataset.train[0].code_counts[6]) == (90, 90)
 
 
+def test_ascii_pcd_with_stray_spaces_and_pcls_integer_colour(tmp_path):
+    header = "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH 2\nHEIGHT 1\nPOINTS 2\nDATA ascii\n"
+    (tmp_path / "scan.pcd").write_text(f"\ufeff{header}1  2 3 {0xFF0A141F} \r\n \nnan nan nan 255\n", "utf-8")
+    cloud = io.read(tmp_path / "scan.pcd")
+    assert cloud.xyz[0].tolist() == [1, 2, 3] and cloud.rgb.tolist() == [[10, 20, 31], [0, 0, 255]]
+
+
 def test_e57_scans_are_posed_and_flagged_returns_left_out(tmp_path):
     invalid = (np.arange(300) < 100).astype(np.int8)
     with pye57.E57(str(tmp_path / "scan.e57"), mode="w") as file:

@@ -111,6 +111,7 @@ def test_columns_are_told_by_their_values(tmp_path, columns, names):
         (spelled()[:-9], "line 40"),
         (spelled().replace(ROWS[20][1], "4.8.1"), "line 21.*4.8.1"),
         (spelled().replace(ROWS[0][1], "oops"), "line 1.*oops"),
+        (spelled(",").replace(ROWS[9][0], "#DIV/0!"), "line 10.*#DIV/0!"),
         ("1000000000\n" + spelled(), "promises 1,000,000,000"),
         (spelled(";", rows=ROWS[:20]) + "\n" + spelled(";", ",", rows=ROWS[20:]), "decimal"),
         ("", "no rows"),

@@ -44,7 +44,7 @@ def read_description(path: Path) -> Description:
     if not path.exists():
         return Description()
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Description)
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Description, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         example = '{"classes": {"2": "ground", "6": "building"}, "ignore": [0], "label_field": "label"}'
         raise UserError(f"{path} is not valid: {error}. It should be UTF-8 JSON like {example}") from None

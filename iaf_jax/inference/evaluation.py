@@ -17,6 +17,7 @@ from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.metrics.scoreboard import Scoreboard
 
+_SCAN_FILES = (".ply", ".las", ".laz", ".pcd", ".e57")
 _CROPS_FOR_REGION_SCORES = 16  # Per scene.
 
 
@@ -24,7 +25,11 @@ def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset
     """A run's validation scenes, or those in `root`."""
     data, manifest = segmenter.settings.data, segmenter.manifest
     if root is not None:
-        data = replace(data, root=str(root), kind="folder" if data.kind == "generated" else data.kind)
+        # A benchmark's run may be scored on a plain folder too. Benchmarks have no such files at these depths.
+        own_scans = any(
+            path.suffix.lower() in _SCAN_FILES for path in (*Path(root).glob("*"), *Path(root).glob("val/*"))
+        )
+        data = replace(data, root=str(root), kind="folder" if own_scans or data.kind == "generated" else data.kind)
     return open_for_scoring(data, manifest.classes, segmenter.required_channels, list(manifest.train_scenes))
 
 

@@ -15,39 +15,52 @@ _BEST_COMPRESSION = 100  # LZF cannot reach this ratio.
 
 def read(path: Path) -> Cloud:
     try:
-        with path.open("rb") as file:
-            lines = [line.strip() for line in file.read(1 << 16).decode("utf-8-sig", "replace").splitlines()]
-        stated = pypcd4.MetaData.parse_header(lines[: 1 + [line[:4] for line in lines].index("DATA")])
-        cut_short = f"it ends before the {stated.points:,} points that its header promises"
-        if stated.points * len(stated.fields) > path.stat().st_size * (
-            _BEST_COMPRESSION if "compressed" in stated.data.value else 1
-        ):
-            raise ValueError(cut_short)
-        with warnings.catch_warnings(action="ignore"):
-            content = pypcd4.PointCloud.from_path(path)
-        table = np.atleast_1d(content.pc_data)
-        if len(table) != stated.points:
-            raise ValueError(cut_short if len(table) < stated.points else "it has more points than its header states")
+        stated, table = _read_table(path)
     except (ValueError, RuntimeError, struct.error, TypeError, KeyError, IndexError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:200].rstrip(".")
         raise UserError(f"{path} is not a readable PCD file: {cause}. Copy or export it again.") from None
-    # pypcd4 spreads a field of several numbers over as many columns, and gives padding random names.
+    # pypcd4 spreads a field of several numbers over as many columns, and gives padding names that begin with #.
     fields, columns = {}, iter(table.dtype.names or ())
-    for name, declared, count in zip(content.metadata.fields, stated.fields, stated.count, strict=True):
+    for name, count in zip(stated.fields, stated.count, strict=True):
         parts = [table[next(columns)] for _ in range(count)]
-        if name == declared:
+        if not name.startswith("#"):
             fields[name] = parts[0] if count == 1 else np.stack(parts, axis=1)
-    if (
-        "rgb" in fields
-        and stated.data.value == "ascii"
-        and fields["rgb"].dtype.kind == "f"
-        and (fields["rgb"] == np.round(fields["rgb"])).all()
-    ):
-        fields["rgb"] = fields["rgb"].astype(np.uint32)  # PCL prints the packed colour as an integer.
-    cloud = Cloud(fields, str(path), content.metadata)
+    cloud = Cloud(fields, str(path), stated)
     for axis in "xyz":
         cloud.require(axis)
     return cloud
+
+
+def _read_table(path: Path) -> tuple[pypcd4.MetaData, np.ndarray]:
+    with path.open("rb") as file:
+        lines = [line.strip() for line in file.read(1 << 16).decode("utf-8-sig", "replace").splitlines()]
+    if (last := next((number for number, line in enumerate(lines) if line.startswith("DATA")), None)) is None:
+        raise ValueError("it does not begin with a header that ends in a DATA line")
+    stated = pypcd4.MetaData.parse_header(lines[: last + 1])
+    cut_short = f"it ends before the {stated.points:,} points that its header promises"
+    packing = _BEST_COMPRESSION if "compressed" in stated.data.value else 1
+    if stated.points * len(stated.fields) > path.stat().st_size * packing:
+        raise ValueError(cut_short)
+    with warnings.catch_warnings(action="ignore"):  # Of a file with no points.
+        table = (
+            _read_ascii(path, stated, last + 1)
+            if stated.data.value == "ascii"
+            else pypcd4.PointCloud.from_path(path).pc_data
+        )
+    if len(table) != stated.points:
+        raise ValueError(cut_short if len(table) < stated.points else "it has more points than its header states")
+    return stated, table
+
+
+def _read_ascii(path: Path, stated: pypcd4.MetaData, header_lines: int) -> np.ndarray:
+    """pypcd4's own refuses any extra white space, and rounds packed colours."""
+    row = stated.build_dtype()
+    wide = [(name, "f8" if name == "rgb" else row[name]) for name in row.names or ()]
+    parsed = np.loadtxt(path, wide, skiprows=header_lines, ndmin=1, encoding="latin-1")
+    table = parsed.astype(row)
+    if "rgb" in stated.fields and row["rgb"] == np.float32 and (parsed["rgb"] == np.round(parsed["rgb"])).all():
+        table["rgb"] = parsed["rgb"].astype(np.uint32).view(np.float32)  # PCL prints its bits as an integer.
+    return table
 
 
 def write(path: Path, cloud: Cloud) -> None:

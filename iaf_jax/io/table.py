@@ -10,10 +10,10 @@ import numpy as np
 
 from iaf_jax.errors import UserError
 
-_COMMENTS = ("#", "//")
+_COMMENT = re.compile(r"//|#(?!N/A|#+[,;\t]|[A-Z/0]+[!?])")  # A spreadsheet's #N/A or #DIV/0! is a cell.
 _PADDING = ' \t\r,;"\x1a'  # All that a blank row of a spreadsheet holds.
 _DELIMITERS = (";", "\t", ",", "|", None)  # None is any run of white space.
-_MISSING = ("", "na", "n/a", "null", "none")
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,.' \xa0\u202f])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SAMPLE = 60
 
@@ -59,7 +59,7 @@ def read_table(path: Path) -> Table:
 
 
 def _has_content(line: str) -> bool:
-    return bool(line.strip(_PADDING)) and not line.lstrip(_PADDING).startswith(_COMMENTS)
+    return bool(line.strip(_PADDING)) and not _COMMENT.match(line.lstrip(_PADDING))
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:

@@ -14,6 +14,7 @@ from iaf_jax.files import replacing
 from iaf_jax.report.views import View, class_view, cutaway, mined_view
 
 MOST_POINTS = 150_000
+_MOST_LEGEND_ROWS = 22  # The commonest.
 _ELEVATION, _AZIMUTH = np.radians(45), np.radians(30)
 
 
@@ -27,7 +28,7 @@ def save_views(path: Path, xyz: Float[np.ndarray, "n 3"], views: Sequence[View],
     order = np.argsort(-depth)
     figure, panels = _panels(len(views))
     for axes, view in zip(panels, views, strict=True):
-        _scatter(axes, across[order], up[order], view.select(rows[order]), np.clip(130_000 / max(len(rows), 1), 1, 22))
+        _scatter(axes, across[order], up[order], view.select(rows[order]), np.clip(160_000 / max(len(rows), 1), 1, 22))
     _save(figure, path)
 
 
@@ -76,25 +77,26 @@ def save_embedding(
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Each has a fixed strip on its right for a legend, so that all show the scene at one size."""
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = Figure(figsize=(6.5 * columns, 4.8 * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    figure = Figure(figsize=(7 * columns, 4.8 * rows))
+    cells = figure.subfigures(rows, columns, squeeze=False).flat[:count]
+    return figure, [cell.add_axes((0.02, 0.02, 0.7, 0.89)) for cell in cells]
 
 
 def _scatter(axes: Axes, x: np.ndarray, y: np.ndarray, view: View, size: float) -> None:
     axes.scatter(x, y, size, view.colors(), linewidths=0)
     axes.set_title(view.title, parse_math=False)
-    axes.set_aspect("equal")
+    axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
+    axes.margins(0.01)
     if view.is_quantity:
-        axes.figure.colorbar(ScalarMappable(cmap="viridis"), ax=axes, shrink=0.6).set_ticks([0, 0.5, 1])
+        axes.figure.colorbar(ScalarMappable(cmap="viridis"), axes.inset_axes((1.04, 0.2, 0.04, 0.6)))
     elif view.palette is not None:
-        drawn = np.unique(view.values)[:40]
-        patches, names = [Patch(color=view.palette[n]) for n in drawn], [view.legend[n] for n in drawn]
-        legend = axes.legend(
-            patches, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, ncols=1 + len(drawn) // 21
-        )
+        drawn = np.sort(np.argsort(-np.bincount(view.values))[: min(len(np.unique(view.values)), _MOST_LEGEND_ROWS)])
+        patches, names = [Patch(color=view.palette[n]) for n in drawn], [view.legend[n][:24] for n in drawn]
+        legend = axes.legend(patches, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
         for text in legend.get_texts():
             text.set_parse_math(False)  # Class names are the user's text.
 

@@ -1,1 +1,1 @@
-"""IAF-Net (Xu et al., AAAI 2021). docs/iaf-net.md lists where it departs from the paper."""
+"""IAF-Net (Xu et al., AAAI 2021). docs/models.md lists where it departs from the paper."""
