@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from iaf_jax import parallel
 from iaf_jax.batching import Batcher, geometry_of
-from iaf_jax.models import build_network, layers
+from iaf_jax.models import build_network, memory
 from iaf_jax.settings import networks
 from iaf_jax.settings.presets import MODEL_NAMES, preset
 from iaf_jax.settings.schema import Optimizer, Settings, Train
@@ -75,7 +75,7 @@ def check_contract(options, scratch):
     want = on_one(fresh, tight, weights, 0)
     assert want[1].finite and want[1].gradient_norm > 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layers, "_MOST_VALUES_KEPT", 0)  # Rebuilding in the backward pass must change nothing either.
+        patch.setattr(memory, "_MOST_VALUES_KEPT", 0)  # Rebuilding in the backward pass must change nothing either.
         assert_trees_close(compile_update(network, settings)(fresh, roomy, weights, 0), want, atol=2e-4, rtol=1e-3)
 
     state = want[0]

@@ -5,7 +5,7 @@ import pytest
 
 from iaf_jax import ops
 from iaf_jax.models.iaf_net.focalisation import mine, mined_capacity
-from iaf_jax.models.layers import softmax_pool
+from iaf_jax.models.layers import slot_max, softmax_pool
 from iaf_jax.models.norm import BatchNorm, Mode
 from tests.helpers import assert_trees_close, with_padding
 
@@ -63,6 +63,12 @@ def test_softmax_pool_equals_autodiff():
         for pool in (lambda *a: softmax_pool(*a, valid), plain)
     )
     assert_trees_close(got, want, atol=1e-5)
+
+
+def test_slot_max_sends_each_gradient_to_one_winner():
+    x = jnp.array([[[1.0, 5], [3, 5], [2, 0]]])
+    value, pullback = jax.vjp(slot_max, x)
+    assert value.tolist() == [[3, 5]] and pullback(jnp.array([[7.0, 9]]))[0].tolist() == [[[0, 9], [7, 0], [0, 0]]]
 
 
 @pytest.mark.parametrize("mu", [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0.5, 0.5, 0), (1 / 3, 1 / 3, 1 / 3)])

@@ -86,6 +86,13 @@ def test_sigkill_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_pa
     assert_same_run(tmp_path, trained_run)
 
 
+@pytest.mark.slow
+def test_searching_on_the_device_in_bfloat16_learns_as_well(trained_run, rooms, tmp_path, cli):
+    status, output, _ = cli(*train_arguments(rooms, tmp_path, geometry="device", dtype="bfloat16"), "--json")
+    want = json.loads((trained_run / "results.json").read_text())
+    assert status == 0 and json.loads(output)["oa"] == pytest.approx(want["oa"], abs=4)
+
+
 def test_a_damaged_newest_checkpoint_is_passed_over(trained_run, rooms, tmp_path, cli):
     workdir = shutil.copytree(trained_run, tmp_path / "copy")
     for file in (workdir / f"checkpoints/{STEPS}/variables").rglob("*"):

@@ -44,6 +44,7 @@ class StoredScene:
     channels: tuple[str, ...]
     notes: tuple[str, ...]
     no_class: tuple[int, ...]
+    label_field: str
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
 
 
@@ -75,7 +76,8 @@ def _save(source: Source, points_file: Path) -> None:
         raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
     scene = Scene.of(scan)
     codes, counts = np.unique([] if scan.codes is None else scene.points["code"], return_counts=True)
-    summary = json.dumps({"channels": list(scan.channels), "notes": scan.notes, "no_class": scan.no_class})
+    remarks = {key: getattr(scan, key) for key in ("notes", "no_class", "label_field")}
+    summary = json.dumps({"channels": list(scan.channels), **remarks})
     with replacing(points_file) as temporary:
         np.save(temporary, scene.points)
     with replacing(points_file.with_suffix(".npz")) as temporary:
@@ -97,7 +99,8 @@ def _load(source: Source, points_file: Path) -> StoredScene:
         points = np.load(points_file, mmap_mode="r")
         reopen = partial(_map, points_file, (points.dtype, points.offset), index, saved["origin"])
     channels, notes, no_class = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
-    return StoredScene(source.name, source.files[0], len(reopen()), code_counts, channels, notes, no_class, reopen)
+    name, file, label_field = source.name, source.files[0], summary["label_field"]
+    return StoredScene(name, file, len(points), code_counts, channels, notes, no_class, label_field, reopen)
 
 
 def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, origin: np.ndarray) -> Scene:

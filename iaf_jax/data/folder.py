@@ -12,7 +12,6 @@ from iaf_jax.data.listing import DEMO_HINT, Listing
 from iaf_jax.data.scans import informative_channels, to_scan, with_rgb8
 from iaf_jax.data.scene import Scan
 from iaf_jax.errors import UserError
-from iaf_jax.io.cloud import LABEL_FIELDS
 from iaf_jax.io.kitti import label_file
 from iaf_jax.settings.schema import Data
 
@@ -87,13 +86,10 @@ def _read(
     channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
     scan = with_rgb8(Scan(np.concatenate([scan.xyz for scan in scans]), channels, np.concatenate(codes)))
     scan = scan._replace(channels={name: scan.channels[name] for name in informative_channels(scan)})
-    return scan._replace(no_class=never_classified(cloud, label_field))
+    return scan._replace(no_class=never_classified(cloud, label_field), label_field=cloud.label_field(label_field))
 
 
 def never_classified(cloud: io.Cloud, label_field: str | None) -> tuple[int, ...]:
     """The code that a format sets aside for points with no class, unless dataset.json makes it one."""
-    field, suffix = (
-        cloud.find(label_field) if label_field else cloud.find(*LABEL_FIELDS),
-        Path(cloud.name).suffix.lower(),
-    )
+    field, suffix = cloud.label_field(label_field), Path(cloud.name).suffix.lower()
     return (0,) if suffix == ".bin" or (suffix in (".las", ".laz") and field == "classification") else ()

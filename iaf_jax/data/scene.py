@@ -21,6 +21,7 @@ class Scan(NamedTuple):
     codes: Int32[np.ndarray, " n"] | None = None
     notes: tuple[str, ...] = ()  # Faults that the reader met.
     no_class: tuple[int, ...] = ()  # Codes that the format sets aside, and that are no class unless declared one.
+    label_field: str = ""  # Where the codes were found, if the file had a choice.
 
     def select(self, rows: np.ndarray | slice) -> "Scan":
         channels = {name: values[rows] for name, values in self.channels.items()}

@@ -13,7 +13,7 @@ from iaf_jax.errors import UserError
 
 NO_LABEL = np.iinfo(np.int32).min  # The code of a point whose file gives it none.
 
-LABEL_FIELDS = (
+_LABEL_FIELDS = (
     "label",
     "labels",
     "class",
@@ -92,17 +92,19 @@ class Cloud:
             return field
         raise UserError(f"{self.name} has no field `{name}`. Its fields are: {', '.join(self.fields)}.")
 
-    def labels(self, field: str | None = None) -> Int32[np.ndarray, " n"]:
-        """The class codes in `field`, or in the field with a usual name for labels.
-
-        NaN, and LAS's withheld points, become `NO_LABEL`.
-        """
-        field = self.require(field) if field else self.find(*LABEL_FIELDS)
+    def label_field(self, name: str | None = None) -> str:
+        """The named field, or else the one with a usual name for labels."""
+        field = self.require(name) if name else self.find(*_LABEL_FIELDS)
         if field is None:
             raise UserError(
                 f"{self.name} has no label field. Its fields are: {', '.join(self.fields)}. "
                 'Name the right one as "label_field" in dataset.json, or name a text file\'s columns with --columns.'
             )
+        return field
+
+    def labels(self, field: str | None = None) -> Int32[np.ndarray, " n"]:
+        """The class codes in `label_field`. NaN, and LAS's withheld points, become `NO_LABEL`."""
+        field = self.label_field(field)
         codes = as_codes(self.fields[field], f"{self.name}: field `{field}`")
         if withheld := self.find("withheld"):
             codes[self.fields[withheld] != 0] = NO_LABEL

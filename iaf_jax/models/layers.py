@@ -1,8 +1,6 @@
 """Layers that the networks share. All work on [batch, rows, ...]."""
 
 import zlib
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -12,11 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 from iaf_jax.models.contract import example_uniform
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather
-from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
 from iaf_jax.ops.attention import product
-
-_MOST_VALUES_KEPT = 2**23
-Layer = TypeVar("Layer")
 
 # PyTorch's default, with which the papers' learning rates were chosen.
 weight_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -98,33 +92,6 @@ def _softmax_pool(scores: Array, x: Array) -> Array:
 
 
 _softmax_pool.defvjp(_pool_forward, _pool_backward)
-
-
-def lean_on_memory(layer: Layer, mode: Mode, values: int) -> Layer:
-    """Has training rebuild a layer's arrays in the backward pass, if they are large, instead of keeping them."""
-    return nn.remat(layer) if mode.train and values > _MOST_VALUES_KEPT else layer  # type: ignore[type-var]
-
-
-def over_neighborhoods(
-    module: nn.Module, reduce: Callable[[Any, Any], Array], rows: Any, *, mode: Mode, values_per_row: int
-) -> Float[Array, "batch n c"]:
-    """Applies `reduce(module, rows)` to [batch, n, ...] arrays with those two axes merged.
-
-    Inference goes chunk by chunk, so that no [n, k, c] array leaves the cache. Training cannot, as BatchNorm
-    needs all the rows at each layer.
-    """
-    batch, count = jax.tree.leaves(rows)[0].shape[:2]
-    rows = jax.tree.map(flatten, rows)
-    size = rows_per_chunk(batch * count, values_per_row)
-    if mode.train or module.is_initializing() or size == batch * count:
-        return lean_on_memory(reduce, mode, batch * count * values_per_row)(module, rows).reshape(batch, count, -1)
-    scan = nn.scan(
-        lambda module, _, chunk: (None, reduce(module, chunk)),
-        variable_broadcast=True,
-        check_constancy_invariants=False,
-    )
-    _, chunks = scan(module, None, jax.tree.map(lambda x: split_rows(x, size), rows))
-    return join_rows(chunks, batch * count).reshape(batch, count, -1)
 
 
 class Linear(nn.Module):

@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from iaf_jax import ops
 from iaf_jax.models.contract import Geometry, Level, Network, Output
-from iaf_jax.models.layers import Linear, Unit, flat_index, flatten, lean_on_memory, take
+from iaf_jax.models.layers import Linear, Unit, flat_index, flatten, take
+from iaf_jax.models.memory import call_sparingly
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops.arrays import AnyArray, namespace
 from iaf_jax.settings.networks import MinkUNetOptions
@@ -115,8 +116,8 @@ class MinkUNet(Network):
 
         def blocks(x: Array, stage: int, depth: int, name: str) -> Array:
             for number in range(1, options.blocks[stage] + 1):
-                block = lean_on_memory(ResidualBlock, mode, 2 * len(x) * options.widths[stage])
-                x = block(options.widths[stage], mode, name=f"{name}_block{number}")(x, taps[depth], valid[depth])
+                block = ResidualBlock(options.widths[stage], mode, name=f"{name}_block{number}")
+                x = call_sparingly(block, x, taps[depth], valid[depth], mode=mode, values=len(x) * block.width)
             return x
 
         x = jnp.where(valid[0][:, None], flatten(take(features, levels[0].source)), 0)

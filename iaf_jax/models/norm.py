@@ -67,15 +67,14 @@ def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, off
     variance = mode.total(jnp.where(valid, jnp.square(x - mean), 0).sum(axis=0, keepdims=True)) / count
     inverse = jax.lax.rsqrt(variance + EPSILON)
     y = jnp.where(valid, leaky_relu((x - mean) * (inverse * scale[None]) + offset[None], slope), 0).astype(mode.dtype)
-    return (y, (count, mean[0], variance[0])), (x, y, valid, scale, count, mean, inverse)
+    return (y, (count, mean[0], variance[0])), (x, valid, scale, offset, count, mean, inverse)
 
 
 def _backward(mode: Mode, slope: float, saved: tuple, cotangents: tuple) -> tuple[Array, None, Array, Array]:
     """In closed form, which takes two passes over the rows where autodiff takes five."""
-    x, y, valid, scale, count, mean, inverse = saved
-    d_y = cotangents[0].astype(x.dtype)
-    d_y = jnp.where(valid, d_y if slope == 1 else jnp.where(y > 0, d_y, slope * d_y), 0)
-    standard = jnp.where(valid, (x - mean) * inverse, 0)
+    x, valid, scale, offset, count, mean, inverse = saved
+    standard, d_y = jnp.where(valid, (x - mean) * inverse, 0), cotangents[0].astype(x.dtype)
+    d_y = jnp.where(valid, d_y if slope == 1 else jnp.where(standard * scale[None] + offset[None] > 0, d_y, slope * d_y), 0)
     d_offset, d_scale = d_y.sum(axis=0), (d_y * standard).sum(axis=0)
     shift, stretch = mode.total(jnp.stack([d_offset, d_scale]))[:, None] / count
     d_x = jnp.where(valid, (d_y - shift - standard * stretch) * (inverse * scale[None]), 0)

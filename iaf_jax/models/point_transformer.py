@@ -7,18 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
 from iaf_jax.models.contract import Geometry, Level, Network, Output
-from iaf_jax.models.layers import (
-    Head,
-    Linear,
-    Unit,
-    flatten,
-    masked_max,
-    neighbor_rows,
-    over_neighborhoods,
-    project,
-    take,
-    weight_init,
-)
+from iaf_jax.models.layers import Head, Linear, Unit, flatten, masked_max, neighbor_rows, project, take, weight_init
+from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
 from iaf_jax.ops import Indices, gather, interpolate, knn, three_nearest

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from iaf_jax.data.crops import Cropper
-from iaf_jax.data.dataset import open_dataset, summarise
+from iaf_jax.data.dataset import Dataset, open_dataset, summarise
 from iaf_jax.data.scale import choose_scale, measure, resolution
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
@@ -18,57 +18,57 @@ from iaf_jax.storage.run_folder import Manifest, RunFolder
 
 log = logging.getLogger(__name__)
 
+_SCENES_MEASURED = 12
+
 
 def train_and_evaluate(settings: Settings, workdir: str | Path, started: float | None = None) -> dict[str, Any]:
     """Returns what it writes to results.json. The time budget runs from `started`, on `time.monotonic`."""
     started = time.monotonic() if started is None else started
-    folder, data = RunFolder(workdir), settings.data
-    # A run that goes on from earlier weights must read what they read.
-    earlier = (
-        folder.path
-        if folder.has_checkpoint()
-        else settings.train.init_from or (settings.joint and settings.joint.backbone_run)
-    )
-    if earlier:
-        theirs = RunFolder(earlier).read()[1]
-        channels = (
-            tuple(name for name in theirs.channels if name != "region") if data.channels is None else data.channels
-        )
-        data = replace(data, channels=channels, scale=data.scale or theirs.scale)  # type: ignore[arg-type]
-    dataset = open_dataset(data, settings.needs_regions, can_drop=not settings.required_channels(("rgb",)))
-    scale = data.scale or choose_scale(
-        [measure(scene.open()) for scene in dataset.train[:: len(dataset.train) // 12 + 1]], settings.crop
-    )
-    settings = replace(
-        settings, data=replace(settings.data, root=str(Path(settings.data.root).expanduser().absolute()))
-    )
-    manifest = Manifest(
-        dataset.classes, dataset.channels, {scene.name: summarise(scene) for scene in dataset.train}, scale
-    )
+    folder = RunFolder(workdir)
+    dataset, manifest = _survey(settings, folder)
+    root = str(Path(settings.data.root).expanduser().absolute())
+    settings = replace(settings, data=replace(settings.data, root=root))
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
         _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
     with folder.claim():
-        resuming = folder.has_checkpoint()
-        if resuming:
+        if resuming := folder.has_checkpoint():
             manifest = folder.check_same_run(settings, manifest)
+        _announce(settings, dataset, manifest.scale)
         # Imported only now, so that a mistake in the config or the data is reported at once.
         from iaf_jax.training.calibration import with_ladders
         from iaf_jax.training.stages import run_stages
 
-        log.info("%d training and %d validation scenes.", len(dataset.train), len(dataset.validation))
-        log.info("Classes: %s. Channels: %s.", ", ".join(dataset.classes.names), ", ".join(dataset.channels) or "none")
-        crop = Cropper(settings.crop, (), scale).metric
-        log.info(
-            "Scale: %g (data.scale), so crops are up to %g m wide, with detail of %.2g m.",
-            scale,
-            crop.size,
-            resolution(crop),
-        )
         manifest = manifest if resuming else with_ladders(manifest, settings, dataset)
         folder.write(settings, manifest)
         results = run_stages(settings, manifest, dataset, folder, started)
         write_json(folder.results_file, results)
     return results
+
+
+def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
+    """Opens the data and works out what the config leaves open. Earlier weights must go on reading what they read."""
+    data, donor = settings.data, settings.train.init_from or (settings.joint and settings.joint.backbone_run)
+    if earlier := folder.path if folder.has_checkpoint() else donor:
+        theirs = RunFolder(earlier).read()[1]
+        channels = tuple(name for name in theirs.channels if name != "region")
+        channels = channels if data.channels is None else data.channels
+        data = replace(data, channels=channels, scale=data.scale or theirs.scale)
+    dataset = open_dataset(data, settings.needs_regions, can_drop=not settings.required_channels(("rgb",)))
+    sample = dataset.train[:: len(dataset.train) // _SCENES_MEASURED + 1]
+    scale = data.scale or choose_scale([measure(scene.open()) for scene in sample], settings.crop)
+    summaries = {scene.name: summarise(scene) for scene in dataset.train}
+    return dataset, Manifest(dataset.classes, dataset.channels, summaries, scale)
+
+
+def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
+    crop = Cropper(settings.crop, (), scale).metric
+    fields = dict.fromkeys(scene.label_field for scene in dataset.train if scene.label_field)
+    log.info("%d training and %d validation scenes.", len(dataset.train), len(dataset.validation))
+    if fields:
+        log.info("Label field: %s.", ", ".join(fields))
+    log.info("Classes: %s.", ", ".join(dataset.classes.names))
+    log.info("Channels: %s.", ", ".join(dataset.channels) or "none")
+    log.info("Scale: %g, so crops are up to %g m wide, with detail of %.2g m.", scale, crop.size, resolution(crop))
 
 
 def _check_backbone_run(folder: RunFolder, settings: Settings, manifest: Manifest) -> None:

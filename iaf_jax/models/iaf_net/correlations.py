@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.models.iaf_net.focalisation import NonLocal
-from iaf_jax.models.layers import Linear, flatten, masked_max, neighbor_rows, over_neighborhoods, take
+from iaf_jax.models.layers import Linear, flatten, masked_max, neighbor_rows, take
+from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather
 from iaf_jax.ops.attention import product
@@ -29,15 +30,10 @@ class LocalCorrelation(nn.Module):
 
         def pool(module: nn.Module, rows: tuple[Array, ...]) -> Array:
             own_query, own_value, near, valid = rows
-
-            @jax.checkpoint
-            def attend(queries: Array, keys: Array, values: Array, own_query: Array, own_value: Array) -> Array:
-                asked = (gather(flatten(queries), near) - own_query[:, None]).astype(self.mode.dtype)
-                logits = product("nac,nbc->nab", asked, gather(flatten(keys), near))
-                weights = jax.nn.softmax(jnp.where(valid[:, None], logits, -1e30)).astype(self.mode.dtype)
-                return product("nab,nbc->nac", weights, gather(flatten(values), near) - own_value[:, None])
-
-            edges = attend(queries, keys, values, own_query, own_value)
+            asked = (gather(flatten(queries), near) - own_query[:, None]).astype(self.mode.dtype)
+            logits = product("nac,nbc->nab", asked, gather(flatten(keys), near))
+            weights = jax.nn.softmax(jnp.where(valid[:, None], logits, -1e30)).astype(self.mode.dtype)
+            edges = product("nab,nbc->nac", weights, gather(flatten(values), near) - own_value[:, None])
             return masked_max(BatchNorm(self.mode, initial_scale=0, name="norm", parent=module)(edges, valid), valid)
 
         rows = (own_query, own_value, *neighbor_rows(neighbors, count))

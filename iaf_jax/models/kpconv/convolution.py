@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.models.kpconv.kernel_points import place_kernel
-from iaf_jax.models.layers import flatten, masked_max, neighbor_rows, over_neighborhoods, project, weight_init
+from iaf_jax.models.layers import flatten, masked_max, neighbor_rows, project, weight_init
+from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import Indices, gather
 from iaf_jax.ops.attention import product
@@ -71,4 +72,4 @@ def _regulariser(
     fit = -masked_max(-gaps.swapaxes(1, 2), valid)
     crowding = jax.nn.relu(_REPULSION_REACH - _root(_squared_gaps(moved, jax.lax.stop_gradient(moved))))
     repulsion = jnp.where(jnp.eye(moved.shape[1], dtype=bool)[None], 0, jnp.square(crowding)).sum(axis=2)
-    return (2 * fit + repulsion).mean(axis=1)
+    return jnp.where(valid.any(axis=1), (2 * fit + repulsion).mean(axis=1), 0)

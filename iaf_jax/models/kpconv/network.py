@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax import ops
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
-from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, over_neighborhoods, slot_max, take
+from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, slot_max, take
+from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
 from iaf_jax.settings.networks import KPConvOptions

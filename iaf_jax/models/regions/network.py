@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from iaf_jax.models.contract import Geometry, Level, Network, Output
-from iaf_jax.models.layers import Linear, lean_on_memory, take
+from iaf_jax.models.layers import Linear, take
+from iaf_jax.models.memory import call_sparingly
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.models.regions.attention import RegionBlock, layer_norm, table_rows
 from iaf_jax.ops.arrays import AnyArray, segment_mean
@@ -40,11 +41,10 @@ class RegionModule(nn.Module):
         rows = round(2 * options.position_range / options.position_step)
         look_up = jax.vmap(partial(table_rows, rows=rows, step=options.position_step))
         pair_rows = look_up(means[..., :3]) if options.positions else None
-        block = lean_on_memory(RegionBlock, mode, occupied.size * capacity * options.heads)
+        pairs = occupied.size * capacity * options.heads
         for number in range(1, options.layers + 1):
-            x, views["region_attention"] = block(options.heads, rows, mode, name=f"block{number}")(
-                x, occupied, pair_rows
-            )
+            block = RegionBlock(options.heads, rows, mode, name=f"block{number}")
+            x, views["region_attention"] = call_sparingly(block, x, occupied, pair_rows, mode=mode, values=pairs)
 
         # One linear layer on [point, region], with the region's half applied before it is copied to its points.
         context = Linear(options.width, mode, bias=False, name="fuse_region")(layer_norm("norm")(x))
