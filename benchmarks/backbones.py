@@ -38,9 +38,8 @@ def sparse_convolution(room: io.Cloud, python: str | None) -> None:
     for count, width in ((153_000, 32), (153_000, 96), (36_000, 128), (8000, 256)):
         cells = np.floor(thinned(room, 0.08, count)[0] / 0.08).astype(np.int32)
         taps = ops.kernel_map(cells, np.ones(count, bool), size=3)
-        arrays = jax.device_put(
-            (rng.random((count, width), np.float32), rng.random((27 * width, width), np.float32), taps)
-        )
+        x, weight = rng.random((count, width), np.float32), rng.random((27 * width, width), np.float32)
+        arrays = jax.device_put((x, weight, taps, ops.kernel_pairs(taps)))
         seconds = best_seconds(lambda arrays=arrays: convolve(*arrays).block_until_ready())
         peer = run_peer(python, "sparse_convolution", cells=cells - cells.min(axis=0), width=width)
         show(

@@ -2,6 +2,7 @@ import csv
 import json
 import struct
 import sys
+from io import BytesIO
 
 import laspy
 import numpy as np
@@ -212,26 +213,34 @@ def test_real_files_have_their_expected_counts_and_bounds(reference_data, cli):
         )
 
 
+def ply_columns(path):
+    """Every property of every element, read one value at a time."""
+    header, body = path.read_bytes().split(b"end_header\n", 1)
+    codes = dict(zip("char uchar short ushort int uint float double".split(), "bBhHiIfd", strict=True))
+    codes |= {np.dtype(code).name: code for code in codes.values()}
+    order, words, stream, columns = ">" if b"big_endian" in header else "<", iter(body.split()), BytesIO(body), {}
+
+    def value(kind):
+        if b"format ascii" in header:
+            return np.dtype(codes[kind]).type(next(words).decode())
+        return struct.unpack(order + codes[kind], stream.read(struct.calcsize(codes[kind])))[0]
+
+    for block in header.decode().split("\nelement ")[1:]:
+        (element, count), *lines = map(str.split, block.splitlines())
+        for _ in range(int(count)):
+            for _, *kinds, name in (line for line in lines if line[0] == "property"):
+                length = value(kinds[1]) if kinds[0] == "list" else 1
+                columns.setdefault((element, name), []).extend([length, *(value(kinds[-1]) for _ in range(length))])
+    return columns
+
+
 def independently_read(path):
-    """The fields of a file, by its format's established reader or by plain NumPy."""
+    """The fields of a file, by its format's established reader or by a plain loop."""
     if path.suffix in (".las", ".laz", ".pcd"):
         table = pypcd4.PointCloud.from_path(path).pc_data if path.suffix == ".pcd" else laspy.read(path).points.array
         return {name: table[name] for name in table.dtype.names if not name.startswith("#")}
     if path.suffix == ".ply":
-        import trimesh
-
-        with path.open("rb") as file:
-            elements = trimesh.exchange.ply.load_ply(file, fix_texture=False, skip_materials=True)["metadata"][
-                "_ply_raw"
-            ]
-        faces = (
-            trimesh.load(path, process=False, skip_materials=True).faces
-            if elements.get("face", {}).get("length")
-            else []
-        )
-        return {name: np.ravel(elements["vertex"]["data"][name]) for name in elements["vertex"]["properties"]} | {
-            "faces": np.array(faces)
-        }
+        return ply_columns(path)
     rows = [line.replace(",", " ").split() for line in path.read_text().splitlines() if line[0] in "-0123456789"]
     return dict(enumerate(np.array([row for row in rows if len(row) > 1], float).T))
 
@@ -241,9 +250,10 @@ def independently_read(path):
 def test_real_files_go_through_predict_intact(reference_data, trained_run, tmp_path, cli, family):
     folder = reference_data / "data/formats" / family
     # Whatever their real unit, as millimetres they take few crops.
-    assert cli("predict", f"--workdir={trained_run}", f"--output={tmp_path}", "--unit=mm", folder)[0] == 0
+    status, _, log = cli("predict", f"--workdir={trained_run}", f"--output={tmp_path}", "--unit=mm", folder)
+    assert status == 0, log
     for source in folder.iterdir():
-        output = tmp_path / source.name.replace(".copc", "").replace(".e57", ".laz")
+        output = tmp_path / source.name.replace(".e57", ".laz")
         labelled = io.read(output)
         np.testing.assert_array_equal(labelled.fields["prediction"] >= 0, np.isfinite(labelled.xyz).all(axis=1))
         if family == "e57":

@@ -61,6 +61,8 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
     again = iter([first]) if whole else io.read_chunks(source, options.columns)
     io.write_chunks(destination, _labelled(chunks(again, "Writing"), result, field))
     log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
+    if destination.name.lower().endswith(".copc.laz"):
+        log.info("It is plain LAZ. For tools that go by the name, rename it without `.copc`.")
     if options.picture:
         _save_picture(destination.with_suffix(".png"), source, result, segmenter, options)
 

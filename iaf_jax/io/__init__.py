@@ -31,8 +31,8 @@ def _format_of(path: Path) -> tuple[str, ModuleType]:
 
 
 def check_writable(path: Path) -> None:
-    if path.suffix.lower() == ".e57" or path.name.lower().endswith(".copc.laz"):
-        raise UserError(f"{path}: E57 and COPC can be read but not written. Use .laz.")
+    if path.suffix.lower() == ".e57":
+        raise UserError(f"{path}: E57 can be read but not written. Use .laz.")
     if path.suffix.lower() != ".label":
         _format_of(path)
 

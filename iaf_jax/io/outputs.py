@@ -37,10 +37,7 @@ def pair_outputs(scans: Sequence[Path], output: str, also_read: Sequence[Path] =
 
 
 def _writable_name(file: Path) -> str:
-    for ending in (".e57", ".copc.laz"):
-        if file.name.lower().endswith(ending):
-            return f"{file.name[: -len(ending)]}.laz"
-    return file.name
+    return f"{file.stem}.laz" if file.suffix.lower() == ".e57" else file.name
 
 
 def _identity(file: Path) -> tuple[int, int]:

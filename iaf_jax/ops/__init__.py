@@ -11,13 +11,14 @@ from iaf_jax.ops.indices import Indices, gather, top_k
 from iaf_jax.ops.interpolation import Interpolation, interpolate, three_nearest
 from iaf_jax.ops.knn import knn
 from iaf_jax.ops.regions import extract_regions
-from iaf_jax.ops.sparse_conv import strided_conv, submanifold_conv, transposed_conv
+from iaf_jax.ops.sparse_conv import Pairs, kernel_pairs, strided_conv, submanifold_conv, transposed_conv
 from iaf_jax.ops.voxels import Nesting, Voxels, cells_at, coarsen, kernel_map, voxelize
 
 __all__ = [
     "Indices",
     "Interpolation",
     "Nesting",
+    "Pairs",
     "Voxels",
     "attention",
     "cells_at",
@@ -27,6 +28,7 @@ __all__ = [
     "gather",
     "interpolate",
     "kernel_map",
+    "kernel_pairs",
     "knn",
     "neighborhood_eigenvalues",
     "strided_conv",
