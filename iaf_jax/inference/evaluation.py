@@ -1,5 +1,6 @@
 """Scoring a network on labelled scenes."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from iaf_jax.data.scene import Scene
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.metrics.scoreboard import Scoreboard
+
+log = logging.getLogger(__name__)
 
 _SCAN_FILES = (".ply", ".las", ".laz", ".pcd", ".e57")
 _CROPS_FOR_REGION_SCORES = 16  # Per scene.
@@ -45,6 +48,11 @@ def score_scenes(
     classes, settings, protocol = dataset.classes, segmenter.settings.eval, segmenter.protocol(protocol_name)
     board, voxel_board = Scoreboard(None if quick else settings.ipbm), Scoreboard(None)
     region_scores = []
+    if protocol.kind == "columns":
+        columns = round((protocol.cropper.crop.size / settings.stride) ** 2)
+        log.info(
+            "The paper's protocol puts %d columns over each point. For a quick score: eval --protocol=coverage", columns
+        )
     for stored in tqdm(dataset.validation, "Scoring", unit="scene", leave=False, delay=2, disable=None):
         scene = stored.open()
         points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))

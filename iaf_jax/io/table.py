@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ _PADDING = ' \t\r,;"\x1a'  # All that a blank row of a spreadsheet holds.
 _DELIMITERS = (";", "\t", ",", "|", None)  # None is any run of white space.
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,.' \xa0\u202f])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_SAMPLE = 60
+_HEAD, _SAMPLE = 5000, 60
 
 
 class Dialect(NamedTuple):
@@ -31,7 +32,7 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path) -> Table:
-    lines = path.read_text(encoding="utf-8-sig", errors="surrogateescape").split("\n")
+    lines = _read_lines(path, _HEAD)  # Enough to tell the layout. The rest must then keep to it.
     picks = dict.fromkeys([*range(min(len(lines), 8)), *np.linspace(0, len(lines) - 1, _SAMPLE).astype(int)])
     sample = [lines[number] for number in picks if _has_content(lines[number])]
     delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(sample, delimiter))
@@ -48,14 +49,17 @@ def read_table(path: Path) -> Table:
     counts = [int(line.strip(_PADDING)) for line in lines[:start] if line.strip(_PADDING).isdecimal()][-1:]
     cells = [cell for line in sample if begins_data(line) for cell in _cells(line, delimiter)]
     dialect = Dialect(delimiter, _uses_decimal_comma(cells, path))
-    columns = _parse_quickly(lines[start:], dialect, len(shape)) or _parse_carefully(
-        lines, start, dialect, shape, counts, path
-    )
+    columns = _parse_quickly(path, start, dialect, len(shape)) or _parse_carefully(path, start, dialect, shape, counts)
     if counts and sum(counts) != len(columns[0]):
         raise UserError(
             f"{path} promises {sum(counts):,} points but holds {len(columns[0]):,}. Copy or export it again."
         )
     return Table(columns, _find_header(lines[:start], delimiter, len(columns)), dialect, bool(counts))
+
+
+def _read_lines(path: Path, most: int | None = None) -> list[str]:
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        return [line.rstrip("\n") for line in islice(file, most)] or [""]
 
 
 def _has_content(line: str) -> bool:
@@ -119,22 +123,26 @@ def _uses_decimal_comma(cells: list[str], path: Path) -> bool:
     return "," in (sure or {mark for cell in marked for mark in cell if mark in ",."})
 
 
-def _parse_quickly(lines: list[str], dialect: Dialect, width: int) -> list[np.ndarray] | None:
+def _parse_quickly(path: Path, start: int, dialect: Dialect, width: int) -> list[np.ndarray] | None:
+    source: Path | list[str] = path
     if dialect.decimal_comma:
-        if dialect.delimiter == "," or any("." in line for line in lines):
+        if dialect.delimiter == ",":
             return None
-        lines = [line.replace(",", ".") for line in lines]
+        source = [line.replace(".", "!").replace(",", ".") for line in _read_lines(path)]  # A point must not parse.
     try:
-        table = np.loadtxt(lines, delimiter=dialect.delimiter, comments=None, ndmin=2)
+        table = np.loadtxt(
+            source, delimiter=dialect.delimiter, comments=None, skiprows=start, ndmin=2, encoding="utf-8-sig"
+        )
     except ValueError:
         return None
     return list(table.T) if table.shape[1] == width else None
 
 
 def _parse_carefully(
-    lines: list[str], start: int, dialect: Dialect, shape: tuple[bool, ...], counts: list[int], path: Path
+    path: Path, start: int, dialect: Dialect, shape: tuple[bool, ...], counts: list[int]
 ) -> list[np.ndarray]:
     """Handles quotes, text columns, empty cells and further count lines, or names the line that is wrong."""
+    lines = _read_lines(path)
     rows, numbers, preamble = [], [], set(lines[:start])
     for number, line in enumerate(lines[start:], start + 1):
         if not _has_content(line) or (line in preamble and not line.strip(_PADDING).isdecimal()):

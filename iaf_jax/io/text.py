@@ -44,11 +44,13 @@ def as_cloud(table: Table, path: Path, columns: str | None) -> Cloud:
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
     """Whole numbers become integers."""
-    if values.dtype.kind != "f" or not (np.isfinite(values).all() and (values == np.round(values)).all()):
-        return values
-    if values.min() >= 0 and values.max() <= 255:
-        return values.astype(np.uint8)
-    return values.astype(np.int32) if np.abs(values).max() < 2**31 else values
+    if values.dtype.kind == "f":
+        for dtype in (np.uint8, np.int32):
+            with np.errstate(invalid="ignore"):
+                whole = values.astype(dtype)
+            if (whole == values).all():
+                return whole
+    return values
 
 
 def write(path: Path, cloud: Cloud) -> None:
