@@ -77,7 +77,7 @@ def test_test_time_augmentation_adds_votes(segmenter, trained_run, room):
     assert voting.protocol().describe()["augmentations"] == 3
 
 
-def test_tiles_label_every_point_about_as_the_whole_does(segmenter, trained_run, rooms):
+def test_tiles_label_every_point_as_the_whole_does(segmenter, trained_run, rooms):
     clouds = [iaf_jax.read(path) for path in sorted((rooms / "val").iterdir())]
     xyz = np.concatenate([cloud.xyz + [7 * number, 0, 0] for number, cloud in enumerate(clouds)] + [[[np.nan] * 3]])
     rgb = np.concatenate([cloud.rgb for cloud in clouds] + [clouds[0].rgb[:1]]).astype(np.uint16) * 257
@@ -85,8 +85,8 @@ def test_tiles_label_every_point_about_as_the_whole_does(segmenter, trained_run,
     tiled = Segmenter.load(trained_run, overrides={"eval.memory_gb": 0.001}).predict(xyz, rgb)
     whole = segmenter.predict(xyz, rgb)
     assert (tiled.confidence[:-1] >= 0.1).all() and tiled.labels[-1] == -1
-    assert 0.8 < np.mean(tiled.labels == whole.labels) < 1
-    assert abs(np.mean(tiled.labels == truth) - np.mean(whole.labels == truth)) < 0.02
+    assert np.mean(tiled.labels == whole.labels) > 0.97
+    assert abs(np.mean(tiled.labels == truth) - np.mean(whole.labels == truth)) < 0.005
 
 
 def test_tiles_share_out_the_points_and_overlap(tmp_path):
@@ -94,7 +94,7 @@ def test_tiles_share_out_the_points_and_overlap(tmp_path):
     spilled = SpilledScan((Scan(part, {}) for part in np.array_split(xyz, 4)), 1.0, tmp_path)
     tiles = list(spilled.tiles(1000))
     assert sorted(np.concatenate([tile.rows[tile.owned] for tile in tiles])) == list(range(9001))
-    for scan, rows, owned in tiles:
+    for scan, rows, owned, _ in tiles:
         np.testing.assert_array_equal(scan.xyz, xyz[rows])
         within_margin = np.isfinite(cKDTree(scan.xyz[owned, :2]).query(xyz[:, :2], distance_upper_bound=1.0)[0])
         assert owned.sum() <= 1000 and set(np.flatnonzero(within_margin)) <= set(rows)

@@ -1,6 +1,7 @@
 """Grids over a cloud: a local origin, voxels, and an index that finds a column's points without a scan."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,19 @@ _HALF_RANGE = 2**30  # Cells beyond it share the outermost ones, so keys cannot 
 _OFF_LATTICE = 0.0137035999
 
 
-def body_bounds(xyz: Float[np.ndarray, "n 3"]) -> Float64[np.ndarray, "2 3"]:
-    """The lowest and highest corner of a cloud less its strays, so that adding one moves neither."""
-    bounds = np.zeros((2, 3))
-    for axis, values in enumerate(xyz.T):
-        low, high = np.quantile(values[:: len(values) // 100_000 + 1], [0.02, 0.98], method="nearest")
-        body = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
-        bounds[:, axis] = body.min(), body.max()
+def body_bounds(
+    xyz: Float[np.ndarray, "n 3"], parts: Iterable[Float[np.ndarray, "_ 3"]] | None = None
+) -> Float64[np.ndarray, "2 3"]:
+    """The lowest and highest corner of a cloud less its strays, so that adding one moves neither.
+
+    For a cloud that comes in `parts`, `xyz` is a sample of it.
+    """
+    low, high = np.quantile(xyz[:: len(xyz) // 100_000 + 1], [0.02, 0.98], axis=0, method="nearest")
+    bounds = np.array([low, high], np.float64)
+    for part in [xyz] if parts is None else parts:
+        for axis, values in enumerate(part.T):
+            body = values[(values >= 2 * low[axis] - high[axis]) & (values <= 2 * high[axis] - low[axis])]
+            bounds[:, axis] = body.min(initial=bounds[0, axis]), body.max(initial=bounds[1, axis])
     return bounds
 
 

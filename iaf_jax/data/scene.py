@@ -42,13 +42,16 @@ class Scene:
         return len(self.points)
 
     @staticmethod
-    def of(scan: Scan) -> "Scene":
-        """The scan must have a finite point."""
+    def of(scan: Scan, whole: tuple[Float64[np.ndarray, "2 3"], int] | None = None) -> "Scene":
+        """The scan must have a finite point.
+
+        Given the `body_bounds` and size of the `whole` that it is part of, it gets the crops that the whole would.
+        """
         rows = np.flatnonzero(np.isfinite(scan.xyz).all(axis=1))
         xyz = scan.xyz.take(rows, axis=0).astype(np.float64, copy=False)
-        bounds = body_bounds(xyz)
+        bounds, count = whole or (body_bounds(xyz), len(xyz))
         xyz = np.rint((xyz - bounds[0]) * _STEPS_PER_METRE) / _STEPS_PER_METRE
-        index, order = CellIndex.build(xyz, index_cell_size(bounds, len(xyz)))
+        index, order = CellIndex.build(xyz, index_cell_size(bounds, count))
         rows = rows[order]
         columns = scan.channels | ({} if scan.codes is None else {"code": scan.codes})
         layout = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]

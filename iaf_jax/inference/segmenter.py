@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float32, Int32, Num
+from jaxtyping import Bool, Float32, Int32, Num
 from tqdm import tqdm
 
 from iaf_jax import parallel
@@ -144,8 +144,8 @@ class Segmenter:
         cache_folder("tiles").mkdir(parents=True, exist_ok=True)  # Not /tmp, which is often in memory.
         with tempfile.TemporaryDirectory(dir=cache_folder("tiles")) as scratch:
             crop = self.cropper.metric
-            margin = min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
-            spilled = SpilledScan(chain(head, parts), margin, Path(scratch))
+            reach = min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
+            spilled = SpilledScan(chain(head, parts), reach, Path(scratch))
             return self._label_tiles(
                 spilled.tiles(most), spilled.count, tuple(spilled.informative), name, protocol, vouched
             )
@@ -167,16 +167,15 @@ class Segmenter:
         if absent := [key for key in self.manifest.channels if key not in informative + self.required_channels]:
             log.info("%s has no %s, so it is labelled without.", name, " or ".join(absent))
         with tqdm(desc="Labelling", total=count, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
-            for scan, rows, owned in tiles:
+            for scan, rows, owned, whole in tiles:
                 if np.isfinite(scan.xyz).all(axis=1).any():
-                    scene = Scene.of(
-                        scan._replace(channels={k: v for k, v in scan.channels.items() if k not in absent})
-                    )
+                    channels = {key: values for key, values in scan.channels.items() if key not in absent}
+                    scene = Scene.of(scan._replace(channels=channels), whole)
                     if not vouched:
                         check_plausible(scene, self.cropper.metric, name)
                         vouched = len(scene) > count / 2 or len(scene) > 100_000
-                    numbers, confidence = self.label_scene(scene, self.protocol(protocol))
                     own = owned[scene.points["row"]]
+                    numbers, confidence = self.label_scene(scene, self.protocol(protocol), wanted=own)
                     targets = rows[scene.points["row"][own]]
                     result.labels[targets], result.confidence[targets] = (
                         np.take(self.classes.codes, numbers[own]),
@@ -186,11 +185,26 @@ class Segmenter:
         return result
 
     def label_scene(
-        self, scene: Scene, protocol: Protocol, watcher: Watcher | None = None, *, detailed: bool = False
+        self,
+        scene: Scene,
+        protocol: Protocol,
+        watcher: Watcher | None = None,
+        *,
+        detailed: bool = False,
+        wanted: Bool[np.ndarray, " n"] | None = None,
     ) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
-        """The class number and confidence of each of the scene's points, in the scene's order."""
+        """The class number and confidence of each of the scene's points, in the scene's order.
+
+        Crops with no `wanted` point are skipped.
+        """
+
+        def needed_cuts(job: Job) -> list[Cut]:
+            return [cut for cut in job() if wanted is None or wanted[cut.members].any()]
+
         votes = Votes(scene.points["xyz"], len(self.classes))
-        jobs = tqdm(list(protocol.plan(scene)), "Crops", leave=False, delay=2, disable=None)
+        jobs = tqdm(
+            [partial(needed_cuts, job) for job in protocol.plan(scene)], "Crops", leave=False, delay=2, disable=None
+        )
         for cut, results in self.run(jobs, detailed):
             votes.add(cut.members, cut.slots, results["log_probabilities"], protocol.vote_weights(cut))
             if watcher:

@@ -7,23 +7,29 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Int64
 
-from iaf_jax.data.cells import CellIndex, cell_of, split_key
+from iaf_jax.data.cells import CellIndex, body_bounds, cell_of, split_key
 from iaf_jax.data.scans import informative_channels, with_rgb8
 from iaf_jax.data.scene import Scan
 from iaf_jax.io.cloud import as_table, color_peak
+
+# A crop that touches a tile reaches two cells past it, and the third decides where such crops are placed.
+_MARGIN_CELLS = 3
 
 
 class Tile(NamedTuple):
     scan: Scan  # With a margin of context.
     rows: Int64[np.ndarray, " n"]  # In the whole scan.
     owned: Bool[np.ndarray, " n"]  # Every finite point is owned by one tile.
+    whole: tuple[Float[np.ndarray, "2 3"], int] | None = None  # For `Scene.of`.
 
 
 class SpilledScan:
     """Each chunk is a file of records sorted by cell, so a tile reads only its own."""
 
-    def __init__(self, chunks: Iterable[Scan], margin: float, scratch: Path) -> None:
-        self._margin, self._files, self._peak = margin, dict[Path, CellIndex](), 0.0
+    def __init__(self, chunks: Iterable[Scan], reach: float, scratch: Path) -> None:
+        """`reach` is half a crop's width."""
+        self._samples = list[np.ndarray]()
+        self._reach, self._files, self._peak = reach, dict[Path, CellIndex](), 0.0
         self.count, self.channels, self.informative = 0, tuple[str, ...](), set[str]()
         for chunk in chunks:
             rows = np.flatnonzero(np.isfinite(chunk.xyz).all(axis=1))
@@ -32,7 +38,8 @@ class SpilledScan:
             self._peak = max(self._peak, color_peak(chunk.channels["rgb"]) if "rgb" in chunk.channels else 0)
             if len(rows):
                 path = scratch / f"{len(self._files)}.npy"
-                self._files[path], order = CellIndex.build(chunk.xyz[rows], margin)
+                self._files[path], order = CellIndex.build(chunk.xyz[rows], reach)
+                self._samples.append(chunk.xyz[rows[:: 1 + len(rows) // 10_000]])
                 chosen = chunk.select(rows[order])
                 np.save(path, as_table({"xyz": chosen.xyz, "row": self.count + rows[order], **chosen.channels}))
             self.count += len(chunk.xyz)
@@ -42,17 +49,22 @@ class SpilledScan:
             return
         keys, owners = np.unique(np.concatenate([index.keys for index in self._files.values()]), return_inverse=True)
         loads = np.bincount(owners, np.concatenate([np.diff(index.starts) for index in self._files.values()]))
+        bounds = body_bounds(
+            np.concatenate(self._samples), (np.load(path, mmap_mode="r")["xyz"] for path in self._files)
+        )
         for low, high in _partition(split_key(keys), loads, most_points):
             parts = [
                 np.load(path, mmap_mode="r").take(rows)
                 for path, index in self._files.items()
-                if len(rows := index.within(low - 1, high + 1))
+                if len(rows := index.within(low - _MARGIN_CELLS, high + _MARGIN_CELLS))
             ]
             points = np.concatenate(parts)
             points = points.take(np.argsort(points["row"], kind="stable"))
-            cells = cell_of(points["xyz"][:, :2], self._margin)
+            cells = cell_of(points["xyz"][:, :2], self._reach)
             scan = with_rgb8(Scan(points["xyz"], {name: points[name] for name in self.channels}), self._peak)
-            yield Tile(scan, points["row"], np.all((cells >= low) & (cells <= high), axis=1))
+            yield Tile(
+                scan, points["row"], np.all((cells >= low) & (cells <= high), axis=1), (bounds, int(loads.sum()))
+            )
 
 
 def _partition(
