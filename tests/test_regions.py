@@ -70,6 +70,13 @@ def test_parameters_per_layer(changes, each):
     assert sizes == [each] * changes.get("layers", 3)
 
 
+def test_a_fresh_module_repeats_its_backbones_prediction():
+    module, rng = module_and_inputs(300, layers=1, positions=False)[0], np.random.default_rng(3)
+    features, logits, xyz = (rng.normal(size=(1, 300, width)).astype(np.float32) for width in (96, 20, 3))
+    inputs = (features, logits, Level(xyz, np.ones((1, 300), bool), None, None))
+    np.testing.assert_array_equal(jax.jit(module.init_with_output)(jax.random.key(0), *inputs)[0][0], logits)
+
+
 def test_a_200k_voxel_scene_needs_no_dense_matrix():
     module, variables, inputs = module_and_inputs(200_000)
     used = jax.jit(module.apply).lower(variables, *inputs).compile().memory_analysis().temp_size_in_bytes

@@ -52,7 +52,8 @@ class RegionModule(nn.Module):
             context, jnp.minimum(regions, capacity - 1)
         )
         fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
-        return Linear(classes, mode, name="out")(fused), fused, views
+        # A correction that starts at zero, so that even a second stage cut short is no worse than its backbone.
+        return logits + Linear(classes, mode, init=nn.initializers.zeros, name="out")(fused), fused, views
 
     @nn.nowrap
     def _regions(self, logits: Array, level: Level, given: Array | None) -> tuple[Int[Array, "batch n"], int]:
