@@ -125,7 +125,7 @@ class Protocol(NamedTuple):
         by_voxel, counts = np.argsort(voxel, kind="stable"), np.bincount(voxel)
         starts = np.cumsum(counts) - counts
         # Heaps of repeated points would call for endless passes. Points left over take their neighbour's label.
-        for turn in range(min(counts.max(), 100)):
+        for turn in range(min(int(counts.max()), 100)):
             yield partial(self._overlapping_crops, scene, np.sort(by_voxel[starts + turn % counts]), turn)
 
     def _overlapping_crops(self, scene: Scene, rows: Int64[np.ndarray, " n"], seed: int) -> list[Cut]:

@@ -87,7 +87,7 @@ def _sweep(
             if attempt == 2 or (held >= k and proven > 0):
                 _measure(places, x, y, z, gaps[:held])
                 if attempt == 2:
-                    edge = limit = gaps[:held].max()
+                    edge = limit = float(gaps[:held].max())
                     break
                 limit = _kth_gap(gaps[:held], members[0], slot, k, edge, proven * proven * (1 - 1e-12))
                 if limit >= 0:

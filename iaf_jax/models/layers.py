@@ -99,11 +99,11 @@ class Linear(nn.Module):
     width: int
     mode: Mode
     bias: bool = True
-    init: Callable[..., Array] = weight_init
+    initializer: Callable[..., Array] = weight_init
 
     @nn.compact
     def __call__(self, x: Float[Array, "*rows a"]) -> Float[Array, "*rows width"]:
-        y = project(x, self.param("weight", self.init, (x.shape[-1], self.width), jnp.float32), self.mode)
+        y = project(x, self.param("weight", self.initializer, (x.shape[-1], self.width), jnp.float32), self.mode)
         if not self.bias:
             return y
         return y + jnp.broadcast_to(self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32), y.shape)

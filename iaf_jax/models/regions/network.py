@@ -53,7 +53,7 @@ class RegionModule(nn.Module):
         )
         fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
         # A correction that starts at zero, so that even a second stage cut short is no worse than its backbone.
-        return logits + Linear(classes, mode, init=nn.initializers.zeros, name="out")(fused), fused, views
+        return logits + Linear(classes, mode, initializer=nn.initializers.zeros, name="out")(fused), fused, views
 
     @nn.nowrap
     def _regions(self, logits: Array, level: Level, given: Array | None) -> tuple[Int[Array, "batch n"], int]:
