@@ -73,11 +73,12 @@ def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, off
 def _backward(mode: Mode, slope: float, saved: tuple, cotangents: tuple) -> tuple[Array, None, Array, Array]:
     """In closed form, which takes two passes over the rows where autodiff takes five."""
     x, valid, scale, offset, count, mean, inverse = saved
-    standard, d_y = jnp.where(valid, (x - mean) * inverse, 0), cotangents[0].astype(x.dtype)
+    standard, d_y = (x - mean) * inverse, cotangents[0].astype(x.dtype)
     d_y = jnp.where(
         valid, d_y if slope == 1 else jnp.where(standard * scale[None] + offset[None] > 0, d_y, slope * d_y), 0
     )
-    d_offset, d_scale = d_y.sum(axis=0), (d_y * standard).sum(axis=0)
+    # Selecting last keeps XLA from computing `standard` early and holding it through the whole pass.
+    d_offset, d_scale = d_y.sum(axis=0), jnp.where(valid, d_y * standard, 0).sum(axis=0)
     shift, stretch = mode.total(jnp.stack([d_offset, d_scale]))[:, None] / count
     d_x = jnp.where(valid, (d_y - shift - standard * stretch) * (inverse * scale[None]), 0)
     return d_x, None, d_scale.astype(scale.dtype), d_offset.astype(scale.dtype)

@@ -55,7 +55,7 @@ def submanifold_conv(
 
 @jax.custom_vjp
 def _convolve(x: Array, weight: Array, links: Array | Pairs) -> Array:
-    source, weight = _with_zero_row(x), weight.astype(x.dtype)
+    source, weight = _with_zero_row(x), jnp.asarray(weight, x.dtype)
     if not isinstance(links, Pairs):
         chunks = split_rows(links, _chunk_rows(x, links))
         return join_rows(jax.lax.map(lambda taps: product("na,ab->nb", _patches(source, taps), weight), chunks), len(x))
