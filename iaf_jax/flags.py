@@ -92,9 +92,11 @@ def _parser() -> argparse.ArgumentParser:
     for each in (train, crossval, evaluate, predict, score, info):
         each.add_argument("--columns", metavar="x,y,z,...", help="the columns of text or NPY scans; _ passes one over")
     for each in (train, crossval, evaluate, predict, score):
-        each.add_argument("--unit", choices=METRES_PER_UNIT, help="of the coordinates (default: the file's, or m)")
+        each.add_argument(
+            "--unit", choices=METRES_PER_UNIT, help="of the coordinates (default: the file's, or as in training, or m)"
+        )
     for each in (train, crossval, evaluate, predict):
-        each.add_argument("--up-axis", choices=UP_AXES, help="default: z")
+        each.add_argument("--up-axis", choices=UP_AXES, help="default: as in training, or z")
     for each in (train, crossval, evaluate, score, info):
         each.add_argument("--json", action="store_true", help="print one JSON object")
     for each in (evaluate, score):

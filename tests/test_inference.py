@@ -114,6 +114,11 @@ def test_unit_and_up_axis_give_the_same_labels(segmenter, trained_run, room, tmp
     assert np.mean(labelled.fields["kind"] == segmenter.predict(room.xyz, room.rgb).labels) > 0.995
     np.testing.assert_array_equal(labelled.xyz, iaf_jax.read(scan).xyz)
 
+    manifest = shutil.copytree(trained_run, tmp_path / "run") / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"unit": "mm", "up_axis": "y"}))
+    assert "as in training" in cli("predict", f"--workdir={manifest.parent}", scan, options[-1])[2]
+    np.testing.assert_array_equal(iaf_jax.read(tmp_path / "out.ply").fields["prediction"], labelled.fields["kind"])
+
 
 def test_predict_keeps_the_scan_and_agrees_with_eval(trained_run, rooms, tmp_path, cli):
     workdir = shutil.copytree(trained_run, tmp_path / "moved")

@@ -49,6 +49,14 @@ def read_description(path: Path) -> Description:
         raise UserError(f"{path} is not valid: {error}. It should be UTF-8 JSON like {example}") from None
 
 
+def stated_frame(data: Data) -> tuple[str | None, str | None]:
+    """The unit and the up axis that the config or a folder's dataset.json gives, if any."""
+    description = (
+        read_description(Path(data.root).expanduser() / "dataset.json") if data.kind == "folder" else Description()
+    )
+    return data.unit or description.unit, data.up_axis or description.up_axis
+
+
 def list_scans(data: Data) -> Listing:
     root = Path(data.root)
     if not root.is_dir():
@@ -81,7 +89,7 @@ def _read(
 ) -> Scan:
     scans, codes = [], []
     for cloud in io.read_chunks(files[0], columns):
-        scans.append(to_scan(cloud, unit, up_axis or "z"))
+        scans.append(to_scan(cloud, unit, up_axis))
         codes.append(cloud.labels(label_field))
     channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
     scan = with_rgb8(Scan(np.concatenate([scan.xyz for scan in scans]), channels, np.concatenate(codes)))

@@ -8,9 +8,9 @@ from iaf_jax.io.cloud import as_rgb8
 from iaf_jax.io.frame import to_metres, turn_upright
 
 
-def to_scan(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Scan:
+def to_scan(cloud: Cloud, unit: str | None = None, up_axis: str | None = None) -> Scan:
     """Colour is left at the file's depth, which only the whole file can tell. See `with_rgb8`."""
-    channels = dict(cloud.channels)
+    channels, up_axis = dict(cloud.channels), up_axis or "z"
     if "normals" in channels:
         channels["normals"] = turn_upright(channels["normals"], up_axis).astype(np.float32)
     return Scan(to_metres(cloud, unit, up_axis), channels)

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import Dataset, open_for_scoring
+from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scene import Scene
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
@@ -33,6 +34,8 @@ def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset
             path.suffix.lower() in _SCAN_FILES for path in (*Path(root).glob("*"), *Path(root).glob("val/*"))
         )
         data = replace(data, root=str(root), kind="folder" if own_scans or data.kind == "generated" else data.kind)
+        unit, up_axis = stated_frame(data)
+        data = replace(data, unit=unit or manifest.unit or "", up_axis=up_axis or manifest.up_axis or "")
     return open_for_scoring(data, manifest.classes, segmenter.required_channels, list(manifest.train_scenes))
 
 

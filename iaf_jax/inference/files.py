@@ -24,7 +24,7 @@ class PredictOptions:
     field: str = "prediction"
     columns: str | None = None
     unit: str | None = None
-    up_axis: str = "z"
+    up_axis: str | None = None
     picture: bool = False
 
 
@@ -49,6 +49,7 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
     whole = first.total in (None, len(first))
     field = first.find(options.field) or options.field
     _check_field(first, field, segmenter, destination)
+    vouched, options = options.unit is not None, _with_training_frame(options, first, segmenter)
 
     def chunks(rest: Iterator[io.Cloud], task: str) -> Iterator[io.Cloud]:
         with tqdm(desc=task, total=first.total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
@@ -57,7 +58,7 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
                 bar.update(len(chunk))
 
     scans = (to_scan(chunk, options.unit, options.up_axis) for chunk in chunks(chain([first], later), "Reading"))
-    result = segmenter.predict_chunks(scans, str(source), options.protocol, vouched=options.unit is not None)
+    result = segmenter.predict_chunks(scans, str(source), options.protocol, vouched=vouched)
     again = iter([first]) if whole else io.read_chunks(source, options.columns)
     io.write_chunks(destination, _labelled(chunks(again, "Writing"), result, field))
     log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
@@ -65,6 +66,17 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
         log.info("It is plain LAZ. For tools that go by the name, rename it without `.copc`.")
     if options.picture:
         _save_picture(destination.with_suffix(".png"), source, result, segmenter, options)
+
+
+def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Segmenter) -> PredictOptions:
+    """Where neither the user nor the file says otherwise, a scan is read as the training scans were."""
+    manifest, silent = segmenter.manifest, cloud.frame.metres is None and not cloud.frame.angular
+    inherited = {"unit": manifest.unit, "up_axis": manifest.up_axis} if silent else {}
+    for name, value in inherited.items():
+        if value and getattr(options, name) is None:
+            log.info("Reading %s with --%s=%s, as in training.", cloud.name, name.replace("_", "-"), value)
+            options = replace(options, **{name: value})  # type: ignore[arg-type]
+    return options
 
 
 def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination: Path) -> None:

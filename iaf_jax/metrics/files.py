@@ -44,29 +44,21 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
     pairs = _pair_files(truth, prediction)
     description, board = _description(truth, options), Scoreboard(options.ipbm)
     classes, ignore = description.to_classes(), (*description.ignore, *options.ignore)
+    columns, truth_field = options.columns or description.columns, options.truth_field or description.label_field
     outputs = {}
     if options.errors:
         outputs = {
             source: target for target, source in pair_outputs(list(pairs), options.errors, list(pairs.values())).items()
         }
     for truth_file, prediction_file in tqdm(pairs.items(), "Scoring", unit="scan", leave=False, delay=2, disable=None):
-        columns = options.columns or description.columns
-        known = _read_side(truth_file, options.truth_field or description.label_field, columns)
+        known = _read_side(truth_file, truth_field, columns)
         guessed = _read_side(prediction_file, options.prediction_field, columns, description.label_field, "prediction")
         _check_same_points(known, guessed, f"{truth_file} and {prediction_file}", options.any_positions)
-        for side, file, allowed in ((known, truth_file, ignore), (guessed, prediction_file, (*ignore, -1))):
-            found = np.unique(side.codes).tolist()
-            if classes:
-                classes.check(set(found) - set(allowed), file)
-            elif len(found) > _MOST_CODES:
-                raise UserError(
-                    f"{file} has {len(found):,} labels, over the limit of {_MOST_CODES:,}. Name another field."
-                )
+        _check_codes(known.codes, truth_file, classes, ignore)
+        _check_codes(guessed.codes, prediction_file, classes, (*ignore, -1))
         scored = (np.isin(known.codes, classes.codes) if classes else known.codes >= 0) & ~np.isin(known.codes, ignore)
         if known.cloud is not None and not classes:
-            scored &= ~np.isin(
-                known.codes, never_classified(known.cloud, options.truth_field or description.label_field)
-            )
+            scored &= ~np.isin(known.codes, never_classified(known.cloud, truth_field))
         cloud = guessed.cloud if known.cloud is None else known.cloud
         xyz = rgb = None
         if cloud is not None:
@@ -82,6 +74,14 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
             io.write(outputs[truth_file], cloud.with_fields({"prediction": guessed.codes, "error_kind": kinds}))
     codes = tuple(code for code in board.codes if code >= 0 and code not in ignore)
     return board.summarise(classes or Classes(codes, tuple(map(str, codes))))
+
+
+def _check_codes(codes: Int32[np.ndarray, " n"], file: Path, classes: Classes | None, allowed: tuple[int, ...]) -> None:
+    found = np.unique(codes).tolist()
+    if classes:
+        classes.check(set(found) - set(allowed), file)
+    elif len(found) > _MOST_CODES:
+        raise UserError(f"{file} has {len(found):,} labels, over the limit of {_MOST_CODES:,}. Name another field.")
 
 
 def _description(truth: Path, options: ScoreOptions) -> Description:

@@ -42,6 +42,8 @@ class Manifest(msgspec.Struct, frozen=True):
     channels: tuple[str, ...]
     train_scenes: dict[str, str]  # By name, a summary of each one's points and labels.
     scale: float = 1.0
+    unit: str | None = None  # What the user said of the training scans, and so the default for new ones.
+    up_axis: str | None = None
     training_ladder: Ladder = ()
     inference_ladder: Ladder = ()
     format_version: int = FORMAT_VERSION

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import Dataset, open_dataset, summarise
+from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scale import choose_scale, measure, resolution
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
@@ -57,7 +58,7 @@ def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     sample = dataset.train[:: len(dataset.train) // _SCENES_MEASURED + 1]
     scale = data.scale or choose_scale([measure(scene.open()) for scene in sample], settings.crop)
     summaries = {scene.name: summarise(scene) for scene in dataset.train}
-    return dataset, Manifest(dataset.classes, dataset.channels, summaries, scale)
+    return dataset, Manifest(dataset.classes, dataset.channels, summaries, scale, *stated_frame(data))
 
 
 def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
