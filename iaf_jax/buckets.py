@@ -7,7 +7,7 @@ import numpy as np
 Bucket = tuple[int, ...]
 Ladder = tuple[Bucket, ...]  # Each bucket holds the one before it.
 
-_WORTH_COMPILING = 0.05  # One more bucket must save this share of the rows.
+_WORTH_COMPILING = 0.02  # One more bucket must save this share of the rows.
 _HEADROOM = 0.995  # The top bucket fits this share of the sample at each level, so that one outlier cannot size it.
 
 
@@ -21,7 +21,7 @@ def smallest_fitting(ladder: Ladder, sizes: Bucket) -> Bucket | None:
 
 def calibrate(sample: Sequence[Bucket], most: int) -> Ladder:
     """Up to `most` buckets that hold a sample of level sizes with the least padding."""
-    sizes = np.array(sorted(sample))
+    sizes = np.array(sorted(sample, key=sum))
     sizes = np.minimum(sizes, np.quantile(sizes, _HEADROOM, axis=0, method="higher"))
     holds = np.maximum.accumulate(sizes)  # holds[i] fits the first i + 1.
     rows, count = holds.sum(axis=1), len(sizes)

@@ -20,7 +20,6 @@ class Inspection(NamedTuple):
     """A scene thinned for display. Its predictions and error kinds were found at full resolution."""
 
     name: str
-    rows: Int[np.ndarray, " n"]
     xyz: Float[np.ndarray, "n 3"]
     views: list[View]
     samples: dict[str, np.ndarray]  # A few points' `inputs`, `features` and `truth`.
@@ -85,7 +84,7 @@ def inspect_scene(segmenter: Segmenter, stored: StoredScene) -> Inspection:
     if watcher.attention is not None:
         views.append(_attention_view(watcher.attention[nearest_seen]))
     samples = {key: np.concatenate([sample[key] for sample in watcher.samples]) for key in watcher.samples[0]}
-    return Inspection(stored.name, rows, xyz[rows], views, samples)
+    return Inspection(stored.name, xyz[rows], views, samples)
 
 
 def _attention_view(weights: Float[np.ndarray, " n"]) -> View:

@@ -31,7 +31,7 @@ _MOST_SKIPS_IN_A_ROW = 20
 _LOGGED = ("oa", "macc", "miou", "iou", "protocol")
 
 
-class Session(NamedTuple):
+class Context(NamedTuple):
     """What the stages of a run share."""
 
     dataset: Dataset
@@ -43,11 +43,11 @@ class Session(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, session: Session, segmenter: Segmenter, state: State, span: tuple[int, int]) -> None:
+    def __init__(self, context: Context, segmenter: Segmenter, state: State, span: tuple[int, int]) -> None:
         """Trains the segmenter's network over a span of the run's ticks, and lends it the weights to validate."""
-        self._session, self._segmenter, self._settings, self._span = session, segmenter, segmenter.settings, span
-        self.state, self.record = state, session.record
-        sampler = Sampler(session.dataset, self._settings, segmenter.cropper)
+        self._context, self._segmenter, self._settings, self._span = context, segmenter, segmenter.settings, span
+        self.state, self.record = state, context.record
+        sampler = Sampler(context.dataset, self._settings, segmenter.cropper)
         self._feed = Feed(
             sampler, segmenter.batcher, segmenter.manifest.training_ladder, self._settings.train.batch_size
         )
@@ -55,9 +55,9 @@ class Trainer:
 
     def run(self) -> None:
         """Takes at least one step. After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt."""
-        record, limits, progress = self.record, self._settings.train, self._session.progress
+        record, limits, progress = self.record, self._settings.train, self._context.progress
         update, (start, end) = compile_update(self._segmenter.network, self._settings), self._span
-        class_weights = self._session.dataset.class_weights(limits.class_balance)
+        class_weights = self._context.dataset.class_weights(limits.class_balance)
         ticks, compiled, done = progress.ticks(record.step), set(), False
         log.info("Compiling the training step for %d %s device(s).", jax.local_device_count(), jax.default_backend())
         with (
@@ -84,7 +84,7 @@ class Trainer:
                 self._segmenter.variables = self.state.variables
                 if self._segmenter.network.mines and snapshots.is_due(before, ticks):
                     snapshots.save_mined_points(
-                        self._session.folder.mined, record.step, self._segmenter, self._session.dataset
+                        self._context.folder.mined, record.step, self._segmenter, self._context.dataset
                     )
                 done, stopping = ticks >= end, stop.is_set()
                 due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
@@ -119,23 +119,23 @@ class Trainer:
 
     def _log_row(self, bar: tqdm, step: int) -> None:
         row, self.record.tally = self.record.tally.means(), Tally()
-        self._session.logs.write(
+        self._context.logs.write(
             "train", step, row | {"stage": self.record.stage, "skipped_steps": self.record.skipped_steps}
         )
         bar.set_postfix({"step": str(step), "loss": row["loss"], "accuracy": row["accuracy"]}, refresh=False)
 
     def _save(self, validate: bool, stage_done: bool) -> None:
-        session, record, segmenter, miou = self._session, self.record, self._segmenter, None
-        record.share, record.seconds = session.progress.share, session.progress.seconds
+        context, record, segmenter, miou = self._context, self.record, self._segmenter, None
+        record.share, record.seconds = context.progress.share, context.progress.seconds
         if validate:
-            scores = score_scenes(segmenter, session.dataset, "coverage", quick=True)
-            session.logs.write(
+            scores = score_scenes(segmenter, context.dataset, "coverage", quick=True)
+            context.logs.write(
                 "validation", record.step, {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
             )
             if (miou := scores["miou"]) is not None:
                 log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
             if stage_done and record.stage == "backbone":
-                record.backbone_scores = score_scenes(segmenter, session.dataset) | {"step": record.step}
+                record.backbone_scores = score_scenes(segmenter, context.dataset) | {"step": record.step}
         # Only the final stage competes for best, so that a run's default checkpoint is always its whole model.
         best_by = miou if record.stage == "final" else None
-        session.checkpoints.save(record.step, *self.state, msgspec.to_builtins(record), best_by)
+        context.checkpoints.save(record.step, *self.state, msgspec.to_builtins(record), best_by)

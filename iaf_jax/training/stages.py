@@ -17,7 +17,7 @@ from iaf_jax.settings.stages import backbone_share
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import Manifest, RunFolder
-from iaf_jax.training.loop import Session, Trainer
+from iaf_jax.training.loop import Context, Trainer
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, initial_state
 from iaf_jax.training.tally import Record
@@ -46,17 +46,17 @@ def run_stages(
         if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
             folder.results_file.unlink(missing_ok=True)
             with Logs(folder, record.step) as logs:
-                session = Session(dataset, record, progress, checkpoints, logs, folder)
+                context = Context(dataset, record, progress, checkpoints, logs, folder)
                 if record.stage == "backbone" and boundary and record.backbone_scores is None:
                     log.info("Stage 1 of 2: the backbone alone.")
                     backbone = segmenter_of("backbone")
-                    trainer = Trainer(session, backbone, state or _fresh_state(backbone, borrow=True), (0, boundary))
+                    trainer = Trainer(context, backbone, state or _fresh_state(backbone, borrow=True), (0, boundary))
                     trainer.run()
                     state = trainer.state
                 if record.stage == "backbone":
-                    state = _enter_final_stage(segmenter_of("final"), state, session)
+                    state = _enter_final_stage(segmenter_of("final"), state, context)
                 assert state is not None
-                Trainer(session, segmenter_of("final"), state, (boundary, TICKS)).run()
+                Trainer(context, segmenter_of("final"), state, (boundary, TICKS)).run()
         segmenter = segmenter_of("final")
         segmenter.restore(checkpoints, checkpoints.find(settings.eval.checkpoint))
     return score_scenes(segmenter, dataset) | {
@@ -70,14 +70,14 @@ def run_stages(
     }
 
 
-def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, session: Session) -> State:
+def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, context: Context) -> State:
     joint, state = segmenter.settings.joint, _fresh_state(segmenter, borrow=backbone_state is None)
-    session.record.stage = "final"
+    context.record.stage = "final"
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
         backbone = Segmenter.load(joint.backbone_run)
         learned = backbone.variables
-        session.record.backbone_scores = score_scenes(backbone, session.dataset) | {"step": backbone.step}
+        context.record.backbone_scores = score_scenes(backbone, context.dataset) | {"step": backbone.step}
     if not learned:
         return state
     log.info("Stage 2 of 2: the backbone and the region module together.")
