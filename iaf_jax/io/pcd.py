@@ -57,10 +57,9 @@ def _read_ascii(path: Path, stated: pypcd4.MetaData, header_lines: int) -> np.nd
     row = stated.build_dtype()
     wide = [(name, "f8" if name == "rgb" else row[name]) for name in row.names or ()]
     parsed = np.loadtxt(path, wide, skiprows=header_lines, ndmin=1, encoding="latin-1")
-    table = parsed.astype(row)
-    if "rgb" in stated.fields and row["rgb"] == np.float32 and (parsed["rgb"] == np.round(parsed["rgb"])).all():
-        table["rgb"] = parsed["rgb"].astype(np.uint32).view(np.float32)  # PCL prints its bits as an integer.
-    return table
+    # PCL prints a packed colour as the integer with its bits, whatever type the header gives it.
+    packed = "rgb" in stated.fields and (parsed["rgb"] == np.round(parsed["rgb"])).all()
+    return parsed.astype([(name, "u4" if name == "rgb" and packed else row[name]) for name in row.names or ()])
 
 
 def write(path: Path, cloud: Cloud) -> None:
