@@ -90,7 +90,7 @@ def test_every_augmentation_survives_black_and_a_far_stray(name, recipe):
 
 
 def test_a_ladder_follows_the_clusters_in_the_sample():
-    sample = [(100, 30)] * 10 + [(1000, 200), (990, 260)] * 5
+    sample = [(100, 30)] * 10 + [(1000, 240), (990, 260)] * 5  # Parting the last two would save under 1%.
     assert calibrate(sample, 4) == ((100, 30), (1000, 260))
     assert calibrate(sample, 1) == ((1000, 260),)
     assert smallest_fitting(calibrate(sample, 4), (90, 31)) == (1000, 260)
