@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles modules as they are first imported, which is far fewer than pip would.
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-slow lint bench
 
