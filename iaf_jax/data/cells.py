@@ -1,11 +1,12 @@
 """Grids over a cloud: a local origin, voxels, and an index that finds a column's points without a scan."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float64, Int64, UInt64
+
+from iaf_jax.cellsort import sort_cells
 
 _POINTS_PER_CELL = 256
 _HALF_RANGE = 2**30  # Cells beyond it share the outermost ones, so keys cannot overflow.
@@ -21,7 +22,10 @@ def body_bounds(
 
     For a cloud that comes in `parts`, `xyz` is a sample of it.
     """
-    low, high = np.quantile(xyz[:: len(xyz) // 100_000 + 1], [0.02, 0.98], axis=0, method="nearest")
+    sample = xyz[:: len(xyz) // 100_000 + 1].T
+    low, high = (
+        np.partition(sample, rank)[:, rank] for rank in (round(share * (sample.shape[1] - 1)) for share in (0.02, 0.98))
+    )
     bounds = np.array([low, high], np.float64)
     for part in [xyz] if parts is None else parts:
         for axis, values in enumerate(part.T):
@@ -51,15 +55,7 @@ def group_cells(
     cells: Int64[np.ndarray, "n d"], rng: np.random.Generator | None = None
 ) -> tuple[Int64[np.ndarray, " occupied"], Int64[np.ndarray, " n"]]:
     """One row of each occupied cell, in the cells' order, and each row's cell. It is the first, or a random one."""
-    axes = [axis - axis.min() for axis in cells.T]
-    extent = [int(axis.max()) + 1 for axis in axes]
-    if math.prod(extent) * len(cells) < 2**63:
-        keys = np.ravel_multi_index(axes, extent)
-    else:
-        keys = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-    # With the row in its lowest digits, a plain sort is stable and several times faster than an argsort.
-    keys, order = np.divmod(np.sort(keys * len(cells) + np.arange(len(cells))), len(cells))
-    begins = np.r_[True, keys[1:] != keys[:-1]]
+    order, begins = sort_cells(cells)
     starts, owners = np.flatnonzero(begins), np.empty(len(cells), np.int64)
     owners[order] = np.cumsum(begins) - 1
     return order[starts if rng is None else rng.integers(starts, np.r_[starts[1:], len(cells)])], owners
@@ -84,11 +80,10 @@ class CellIndex(NamedTuple):
     @staticmethod
     def build(points: Float[np.ndarray, "n d"], size: float) -> tuple["CellIndex", Int64[np.ndarray, " n"]]:
         """Returns the index, and the order to put the points in."""
-        keys = _key(cell_of(points[:, 0], size), cell_of(points[:, 1], size))
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
-        return CellIndex(size, keys[starts], np.r_[starts, len(keys)]), order
+        cells = cell_of(np.asfortranarray(points[:, :2]), size)
+        order, begins = sort_cells(cells)
+        starts = np.flatnonzero(begins)
+        return CellIndex(size, _key(*cells[order[starts]].T), np.r_[starts, len(order)]), order
 
     def near(self, center: Float[np.ndarray, " d"], reach: float) -> Int64[np.ndarray, " rows"]:
         """The rows of every cell that touches the square `center` ± `reach`, ascending."""

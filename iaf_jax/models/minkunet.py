@@ -70,12 +70,7 @@ class MinkUNet(Network):
 
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
-        cells, sizes = ops.cells_at(xyz, np.ones(len(xyz), bool), self.options.voxel), []
-        for _ in range(len(self.options.widths) // 2 + 1):
-            voxels = ops.voxelize(cells, np.ones(len(cells), bool), capacity=len(cells))
-            cells = voxels.cells[: voxels.needed] >> 1
-            sizes.append(len(cells))
-        return tuple(sizes)
+        return ops.nested_counts(xyz, self.options.voxel, len(self.options.widths) // 2 + 1)
 
     @nn.nowrap
     def geometry(
@@ -85,14 +80,14 @@ class MinkUNet(Network):
         key: UInt32[AnyArray, " 2"],
         capacities: tuple[int, ...],
     ) -> Geometry:
-        xp, options, levels = namespace(xyz), self.options, []
-        voxels = ops.voxelize(ops.cells_at(xyz, valid, options.voxel), valid, capacity=capacities[0])
-        rows, source, nesting = xp.minimum(voxels.rows, capacities[0] - 1), voxels.first, None
+        xp, options, levels = namespace(xyz), self.options, list[Level]()
         overflow = xp.zeros((), bool)
-        for depth, capacity in enumerate(capacities):
+        for depth, (voxels, nesting) in enumerate(ops.nested_voxels(xyz, valid, options.voxel, capacities)):
+            capacity = capacities[depth]
             if depth:
-                voxels, nesting = ops.coarsen(voxels.cells, voxels.valid, capacity=capacity)
-                source = ops.gather(source, voxels.first)
+                source = ops.gather(levels[-1].source, voxels.first)
+            else:
+                rows, source = xp.minimum(voxels.rows, capacity - 1), voxels.first
             overflow = overflow | (voxels.needed > capacity)
             wide_stem = depth == 0 and options.stem_kernel != 3
             stem_taps = ops.kernel_map(voxels.cells, voxels.valid, size=options.stem_kernel) if wide_stem else None

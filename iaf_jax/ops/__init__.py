@@ -10,9 +10,10 @@ from iaf_jax.ops.fps import fps
 from iaf_jax.ops.indices import Indices, gather, top_k
 from iaf_jax.ops.interpolation import Interpolation, interpolate, three_nearest
 from iaf_jax.ops.knn import knn
+from iaf_jax.ops.pooling import neighbor_max
 from iaf_jax.ops.regions import extract_regions
 from iaf_jax.ops.sparse_conv import Pairs, kernel_pairs, strided_conv, submanifold_conv, transposed_conv
-from iaf_jax.ops.voxels import Nesting, Voxels, cells_at, coarsen, kernel_map, voxelize
+from iaf_jax.ops.voxels import Nesting, Voxels, cells_at, coarsen, kernel_map, nested_counts, nested_voxels, voxelize
 
 __all__ = [
     "Indices",
@@ -30,7 +31,10 @@ __all__ = [
     "kernel_map",
     "kernel_pairs",
     "knn",
+    "neighbor_max",
     "neighborhood_eigenvalues",
+    "nested_counts",
+    "nested_voxels",
     "strided_conv",
     "submanifold_conv",
     "symmetric_eigenvalues",

@@ -1,5 +1,6 @@
 """Occupied voxels and their neighbours. Coordinates are never packed into 32 bits, so any extent is safe."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from iaf_jax.cellsort import sort_cells
 from iaf_jax.kdtree import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, put
 from iaf_jax.ops.indices import gather
@@ -34,10 +36,8 @@ def cells_at(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], size: flo
 def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int) -> Voxels:
     """Merges rows with the same integer cell."""
     xp = namespace(cells)
-    order = _sort_on_host(cells, valid) if xp is np else jnp.lexsort([*cells.T[::-1], ~valid]).astype(jnp.int32)
-    ordered, kept = gather(cells, order), gather(valid, order)
-    changes = ordered[1:] != ordered[:-1]
-    begins = kept & xp.concatenate([xp.ones(1, bool), changes[:, 0] | changes[:, 1] | changes[:, 2]])
+    order, begins = (_sort_on_host if xp is np else _sort_on_device)(cells, valid)
+    kept = gather(valid, order)
     voxel = xp.where(kept, xp.minimum(xp.cumsum(begins, dtype=xp.int32) - 1, capacity), capacity)
     first = put(xp.zeros(capacity, xp.int32), xp.where(begins, voxel, capacity), order)
     occupied = xp.arange(capacity) < begins.sum()
@@ -45,14 +45,17 @@ def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capaci
     return Voxels(xp.where(occupied[:, None], gather(cells, first), 0), occupied, first, rows, begins.sum())
 
 
-def _sort_on_host(cells: Int[np.ndarray, "n 3"], valid: Bool[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-    axes = [axis.astype(np.int64) - axis.min() for axis in cells.T]
-    extent = [int(axis.max()) + 1 for axis in axes]
-    if extent[0] * extent[1] * extent[2] * 2 * len(cells) >= 2**63:
-        return np.lexsort([*axes[::-1], ~valid]).astype(np.int32)
-    # With the row in its lowest digits, a plain sort of one key is stable and several times faster.
-    keys = np.ravel_multi_index((~valid, *axes, np.arange(len(cells))), (2, *extent, len(cells)))
-    return (np.sort(keys) % len(cells)).astype(np.int32)
+def _sort_on_host(cells: np.ndarray, valid: np.ndarray) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    rows = np.flatnonzero(valid)
+    order, begins = sort_cells(cells.take(rows, axis=0))
+    order = np.concatenate([rows.take(order), np.flatnonzero(~valid)], dtype=np.int32)
+    return order, np.concatenate([begins, np.zeros(len(valid) - len(rows), bool)])
+
+
+def _sort_on_device(cells: Array, valid: Array) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
+    order = jnp.lexsort([*cells.T[::-1], ~valid]).astype(jnp.int32)
+    ordered = gather(cells, order)
+    return order, gather(valid, order) & jnp.concatenate([jnp.ones(1, bool), (ordered[1:] != ordered[:-1]).any(axis=1)])
 
 
 def kernel_map(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, size: int) -> Int[AnyArray, "n taps"]:
@@ -69,17 +72,19 @@ def kernel_map(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, size
 
 @kernel
 def _merge_shifted(cells: np.ndarray, size: int, found: np.ndarray) -> None:
-    reach, cursors = size // 2, np.zeros(size * size, np.int64)
-    for row in range(len(cells)):
-        for line in range(size * size):
-            x, y, z = cells[row, 0] + line // size - reach, cells[row, 1] + line % size - reach, cells[row, 2] - reach
-            at = cursors[line]
-            while at < len(cells) and (cells[at, 0], cells[at, 1], cells[at, 2]) < (x, y, z):
+    reach, taps, count = size // 2, size**3, len(cells)
+    columns, heights = cells[:, 0].astype(np.int64) * 2**32 + cells[:, 1], cells[:, 2].copy()
+    for line in range(size * size // 2 + 1):  # Each pair also fills the opposite tap.
+        shift, at = (line // size - reach) * 2**32 + line % size - reach, 0
+        for row in range(count):
+            column, z = columns[row] + shift, heights[row] - reach
+            while columns[at] < column or (columns[at] == column and heights[at] < z):  # It stops by `row`.
                 at += 1
-            cursors[line] = at
-            while at < len(cells) and cells[at, 0] == x and cells[at, 1] == y and cells[at, 2] < z + size:
-                found[row, line * size + cells[at, 2] - z] = at
-                at += 1
+            other = at
+            while other <= row and columns[other] == column and heights[other] < z + size:
+                tap = line * size + heights[other] - z
+                found[row, tap], found[other, taps - 1 - tap] = other, row
+                other += 1
 
 
 @partial(jax.jit, static_argnames="size")
@@ -120,3 +125,24 @@ def coarsen(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacit
     octants = xp.minimum(8 * coarse.rows + 4 * x + 2 * y + z, 8 * capacity)
     children = put(xp.full(8 * capacity, len(cells), xp.int32), octants, xp.arange(len(cells), dtype=xp.int32))
     return coarse, Nesting(children, octants)
+
+
+def nested_voxels(
+    xyz: Float[AnyArray, "points 3"], valid: Bool[AnyArray, " points"], voxel: float, capacities: tuple[int, ...]
+) -> Iterator[tuple[Voxels, Nesting | None]]:
+    """Each level's voxels, and their link to the finer level."""
+    voxels = voxelize(cells_at(xyz, valid, voxel), valid, capacity=capacities[0])
+    yield voxels, None
+    for capacity in capacities[1:]:
+        voxels, nesting = coarsen(voxels.cells, voxels.valid, capacity=capacity)
+        yield voxels, nesting
+
+
+def nested_counts(xyz: Float[np.ndarray, "points 3"], voxel: float, levels: int) -> tuple[int, ...]:
+    """The capacities that `nested_voxels` needs."""
+    cells, counts = cells_at(xyz, np.ones(len(xyz), bool), voxel), []
+    for _ in range(levels):
+        order, begins = sort_cells(cells)
+        cells = cells.take(order[begins], axis=0) >> 1
+        counts.append(len(cells))
+    return tuple(counts)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.optimize import minimize
 
 
 @cache
@@ -15,6 +14,7 @@ def disposition(count: int) -> Float[np.ndarray, "count 3"]:
 
     Their mean norm is 0.66, for a kernel of radius 1.
     """
+    from scipy.optimize import minimize  # Slow to import, and no other network needs it.
 
     def energy(moving: np.ndarray) -> tuple[float, np.ndarray]:
         points = np.r_[np.zeros(3), moving].reshape(count, 3)
