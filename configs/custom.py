@@ -1,6 +1,6 @@
 """Your own folder of labelled scans. docs/data.md describes its layout.
 
-iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=20
+iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=10
 """
 
 from ml_collections import ConfigDict
@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from iaf_jax.settings.configs import base_config
 
 
-def get_config(model: str = "iaf_net_small") -> ConfigDict:
+def get_config(model: str = "lean_small") -> ConfigDict:
     config = base_config(model)
     config.data.kind = "folder"
     config.data.root = "data/custom"

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from iaf_jax.settings.configs import base_config
 
 
-def get_config(model: str = "iaf_net_small") -> ConfigDict:
+def get_config(model: str = "lean_small") -> ConfigDict:
     config = base_config(model)
     config.data.kind = "generated"
     config.data.root = "runs/demo-rooms"  # Written on first use.

@@ -69,9 +69,9 @@ class Batcher:
             raise ValueError(f"A cloud of {self.sizes(xyz[:count], key)} rows does not fit the bucket {bucket}.")
         return Batch(xyz, features, valid, padded_labels, key, geometry, bucket)
 
-    def stack(self, clouds: Sequence[Batch], size: int) -> Batch:
-        """A batch of `size`, filled up with empty clouds."""
-        filling = [self._empty(clouds[0].capacities) for _ in range(size - len(clouds))]
+    def stack(self, clouds: Sequence[Batch], size: int, bucket: Bucket | None = None) -> Batch:
+        """A batch of `size`, filled up with empty clouds. Only if it has no other does it need the `bucket`."""
+        filling = [self._empty(bucket or clouds[0].capacities) for _ in range(size - len(clouds))]
         return jax.tree.map(lambda *parts: np.stack(parts), *clouds, *filling)
 
     def template(self) -> Batch:

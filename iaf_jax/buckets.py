@@ -8,6 +8,7 @@ Bucket = tuple[int, ...]
 Ladder = tuple[Bucket, ...]  # Each bucket holds the one before it.
 
 _WORTH_COMPILING = 0.02  # One more bucket must save this share of the rows.
+_GROWTH = 1.5
 _HEADROOM = 0.995  # The top bucket fits this share of the sample at each level, so that one outlier cannot size it.
 
 
@@ -17,6 +18,12 @@ def fits(sizes: Bucket, bucket: Bucket) -> bool:
 
 def smallest_fitting(ladder: Ladder, sizes: Bucket) -> Bucket | None:
     return next((bucket for bucket in ladder if fits(sizes, bucket)), None)
+
+
+def multiples(bucket: Bucket, most: float) -> Ladder:
+    """Ever larger buckets of the same proportions, for inputs whose sizes no sample could foretell."""
+    factors = _GROWTH ** np.arange(np.ceil(np.log(max(most, 1)) / np.log(_GROWTH)) + 1)
+    return tuple(tuple(int(np.ceil(factor * capacity)) for capacity in bucket) for factor in factors)
 
 
 def calibrate(sample: Sequence[Bucket], most: int) -> Ladder:

@@ -1,6 +1,7 @@
 """The commands' flags and their help."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,7 +27,20 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     flags = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
     if overrides and not flags.configurable:
         raise UserError(f"`{flags.command}` takes no {_OVERRIDE}KEY flags. See: iaf-jax {flags.command} --help")
+    if "coordinator" in flags:
+        _check_cluster(flags)
     return flags
+
+
+def _check_cluster(flags: argparse.Namespace) -> None:
+    if flags.coordinator and getattr(flags, "follow", False):
+        raise UserError("--follow runs in one process. Leave out --coordinator.")
+    if flags.coordinator in (None, "auto"):
+        complete = flags.processes is None and flags.process is None
+    else:
+        complete = bool(re.fullmatch(r".+:\d+", flags.coordinator)) and flags.process in range(flags.processes or 0)
+    if not complete:
+        raise UserError("Pass --coordinator=HOST:PORT --processes=N --process=0..N-1, or --coordinator=auto alone.")
 
 
 def _numbers(text: str) -> list[float]:
@@ -37,11 +51,24 @@ def _codes(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
+def _folder(text: str) -> Path:
+    if "://" in text:  # As a path it would be a folder on this machine, and be lost with it.
+        raise argparse.ArgumentTypeError(f"{text} is a URL. Mount the bucket, and name the folder in that mount.")
+    return Path(text)
+
+
+def _named_folder(text: str) -> tuple[str, str]:
+    name, equals, folder = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write it as CONFIG=DIR, such as s3dis={text}")
+    return name, folder
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="iaf-jax",
         description="Semantic segmentation of 3D point clouds. With no command word, it trains.",
-        epilog="Example: iaf-jax --config=custom:iaf_net_small --config.data.root=DIR --config.train.minutes=20",
+        epilog="Example: iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=10",
     )
     commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
 
@@ -60,16 +87,24 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "Write a run's network as jax.export programs.", "dtype")
     crossval = command("crossval", "Run S3DIS's 6-fold cross-validation.", "data.root or train.steps")
     submit = command("submit", "Write a submission to the ScanNet benchmark.", "eval.augmentations")
+    sweep = command("sweep", "Run a grid of trials, and tabulate them.", "data.root, for every trial")
 
     for each in (train, crossval):
         each.add_argument(
             "--config", required=True, metavar="CONFIG[:MODEL]", help="a file, or a shipped config's name"
         )
-        each.add_argument("--workdir", type=Path, metavar="RUN", help="the run folder (default: runs/CONFIG-MODEL)")
+        each.add_argument("--workdir", type=_folder, metavar="RUN", help="the run folder (default: runs/CONFIG-MODEL)")
     for each in (evaluate, predict, report, export, submit):
-        each.add_argument("--workdir", type=Path, required=True, metavar="RUN")
-    for each in (evaluate, predict, export, submit):
-        each.add_argument("--step", metavar="best|latest|N", help="the checkpoint (default: the config's choice)")
+        each.add_argument("--workdir", type=_folder, required=True, metavar="RUN")
+    one_checkpoint = evaluate.add_mutually_exclusive_group()
+    one_checkpoint.add_argument("--follow", action="store_true", help="score each checkpoint until the run finishes")
+    for each in (train, crossval, evaluate):
+        several = each.add_argument_group("several machines")
+        several.add_argument("--coordinator", metavar="HOST:PORT|auto", help="where process 0 listens")
+        several.add_argument("--processes", type=int, metavar="N")
+        several.add_argument("--process", type=int, metavar="I", help="this one's number, from 0")
+    for choice in (one_checkpoint, predict, export, submit):
+        choice.add_argument("--step", metavar="best|latest|N", help="the checkpoint (default: the config's choice)")
     for each in (evaluate, predict, submit):
         each.add_argument("--protocol", choices=("paper", "coverage"), help="where in a scene the network looks")
     for each in (evaluate, report, submit):
@@ -80,6 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--field", help="the field to write, such as classification (default: prediction)")
     predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
     _add_score_flags(score)
+    _add_sweep_flags(sweep)
     info.add_argument("scan", type=Path, metavar="SCAN")
     report.add_argument("--compare", type=Path, metavar="RUN", help="a second run, to show beside the first")
     report.add_argument(
@@ -97,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for each in (train, crossval, evaluate, predict):
         each.add_argument("--up-axis", choices=UP_AXES, help="default: as in training, or z")
-    for each in (train, crossval, evaluate, score, info):
+    for each in (train, crossval, evaluate, score, info, sweep):
         each.add_argument("--json", action="store_true", help="print one JSON object")
     for each in (evaluate, score):
         each.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores by class and by scene")
@@ -129,3 +165,19 @@ def _add_score_flags(score: argparse.ArgumentParser) -> None:
     ipbm.add_argument("--color-weight", type=float, help="metres per full range of colour (default: 1)")
     ipbm.add_argument("--squared", action="store_true", help="square the distances that rank geometry boundaries")
     ipbm.add_argument("--within-subset", action="store_true", help="search for neighbours inside each boundary subset")
+
+
+def _add_sweep_flags(sweep: argparse.ArgumentParser) -> None:
+    sweep.add_argument("file", type=Path, metavar="FILE", help="such as launch/sweeps/iaf_net_table5.py")
+    sweep.add_argument("--workdir", type=_folder, metavar="DIR", help="for the runs and tables (default: runs/FILE)")
+    sweep.add_argument("--config", default="", metavar="CONFIG", help="in place of the sweep's own, such as custom")
+    sweep.add_argument(
+        "--data", type=_named_folder, action="append", default=[], metavar="CONFIG=DIR", help="one config's data.root"
+    )
+    sweep.add_argument("--seeds", type=_codes, default=(), metavar="N,...", help="default: the sweep's own")
+    sweep.add_argument("--small", type=float, metavar="MINUTES", help="train the small presets for this long instead")
+    sweep.add_argument(
+        "--jobs", type=int, choices=range(1, 1025), metavar="N", help="trials at once (default: one per accelerator)"
+    )
+    sweep.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="submit an array, as in partition=gpu time=720")
+    sweep.add_argument("--dry-run", action="store_true", help="print the unfinished trials and the table so far")

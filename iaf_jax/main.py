@@ -4,8 +4,10 @@ import argparse
 import io
 import json
 import logging
+import os
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -36,9 +38,13 @@ def crossval(flags: argparse.Namespace) -> None:
 
 
 def evaluate(flags: argparse.Namespace) -> None:
-    from iaf_jax.inference import evaluation
+    from iaf_jax.inference import evaluation, following
 
-    _print_scores(evaluation.evaluate(_load(flags, _data_overrides(flags)), flags.data, flags.protocol), flags)
+    if not flags.follow:
+        _print_scores(evaluation.evaluate(_load(flags, _data_overrides(flags)), flags.data, flags.protocol), flags)
+        return
+    for scores in following.follow(flags.workdir, flags.overrides | _data_overrides(flags), flags.data, flags.protocol):
+        _print_scores(scores, flags)
 
 
 def predict(flags: argparse.Namespace) -> None:
@@ -84,9 +90,32 @@ def submit(flags: argparse.Namespace) -> None:
     write_submission(_load(flags), flags.output, flags.data, flags.split, flags.protocol)
 
 
-_COMMANDS = {run.__name__: run for run in (train, crossval, predict, score, info, report, export, submit)} | {
-    "eval": evaluate
-}
+def sweep(flags: argparse.Namespace) -> None:
+    from iaf_jax.sweeps.definition import load_sweep
+    from iaf_jax.sweeps.run import run_sweep
+    from iaf_jax.sweeps.trials import SweepOptions
+
+    options = SweepOptions(flags.config, flags.overrides, dict(flags.data), flags.seeds, flags.small)
+    how = {name: getattr(flags, name) for name in ("jobs", "slurm", "dry_run")}
+    outcome = run_sweep(load_sweep(flags.file), flags.workdir or Path("runs", flags.file.stem), options, **how)
+    shown = [*outcome["commands"], ""] * flags.dry_run + [outcome["markdown"]]
+    print(json.dumps(outcome) if flags.json else "\n".join(shown))
+    if outcome["logs"] and not flags.dry_run and flags.slurm is None:
+        raise UserError(f"{len(outcome['logs'])} trials failed. The first one's log is {outcome['logs'][0]}.")
+
+
+_COMMANDS = {each.__name__: each for each in (train, crossval, predict, score, info, report, export, submit, sweep)}
+_COMMANDS["eval"] = evaluate
+
+
+def _join_cluster(flags: argparse.Namespace) -> None:
+    from iaf_jax import cluster
+
+    # Gloo, which connects CPU processes, prints to standard output. Only our results may go there.
+    sys.stdout = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
+    os.dup2(2, 1)
+    flags.process = cluster.join(flags.coordinator, flags.processes, flags.process)
+    log.setLevel(logging.ERROR if flags.process else logging.INFO)
 
 
 def _new_run(flags: argparse.Namespace, suffix: str = "") -> tuple["Settings", Path]:
@@ -114,7 +143,9 @@ def _given(flags: argparse.Namespace, options: type) -> dict[str, Any]:
 def _print_scores(scores: dict[str, Any], flags: argparse.Namespace) -> None:
     from iaf_jax.report.text import format_scores, write_scores_csv
 
-    print(json.dumps(scores) if flags.json else format_scores(scores))
+    if getattr(flags, "process", None):  # The leader speaks for all.
+        return
+    print(json.dumps(scores) if flags.json else format_scores(scores), flush=True)
     if getattr(flags, "csv", None):
         write_scores_csv(flags.csv, scores)
 
@@ -129,6 +160,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
         flags.started = started
+        if getattr(flags, "coordinator", None):
+            _join_cluster(flags)
         _COMMANDS[flags.command](flags)
     except KeyboardInterrupt:
         return 130
@@ -145,5 +178,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def run() -> None:
+    """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
+    status = 1
+    try:
+        status = main()
+    except Exception:
+        traceback.print_exc()
+    if status not in (0, 130) and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(status)
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 
+import iaf_jax
 from iaf_jax import io
 from iaf_jax.batching import Batcher, initial_variables
 from iaf_jax.models import build_network
@@ -95,3 +97,15 @@ def with_padding(points, capacity, rng):
     padded = np.full((capacity, *points.shape[1:]), np.nan, points.dtype)
     padded[valid] = points
     return padded, valid
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
+
+
+def assert_same_run(workdir, other):
+    assert_trees_close(*(iaf_jax.load(run, "latest").variables for run in (workdir, other)), rtol=0)
+    for log in ("metrics.jsonl", "validation.jsonl"):
+        assert (workdir / log).read_text() == (other / log).read_text()

@@ -25,7 +25,7 @@ def test_a_limit_on_the_command_line_replaces_the_presets():
 
 def test_overrides_take_tuples_words_and_text():
     overrides = {"model.mu": "0.5,0.5,0", "model.multi_scale": "false", "data.root": "2024", "data.channels": "rgb"}
-    settings = load_settings("custom", overrides)
+    settings = load_settings("custom:iaf_net_small", overrides)
     assert (settings.model.mu, settings.model.multi_scale) == ((0.5, 0.5, 0), False)
     assert (settings.data.root, settings.data.channels) == ("2024", ("rgb",))
 

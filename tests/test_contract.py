@@ -25,6 +25,7 @@ CLASSES = 3
 SIZES = {
     networks.IafNetOptions: {"widths": (8, 8), "neighbors": ((4, 6), (4,)), "aux_weights": (0.1, 0.1)}
     | {"context_level": 1, "tau": 4, "dropout": 0.5, "spacing": 0.2},
+    networks.LeanOptions: {"voxel": 0.2, "widths": (8, 8), "blocks": (1, 2), "neighbors": (6, 6), "tau": 4},
     networks.MinkUNetOptions: {"voxel": 0.2, "widths": (8, 6), "blocks": (1, 1), "stem_width": 4}
     | {"stem_kernel": 5, "momentum": 0.9},
     networks.PointTransformerOptions: {
@@ -44,6 +45,8 @@ def miniature(options):
         options = replace(options, backbone=miniature(options.backbone))
     if isinstance(options, networks.KPConvOptions):
         options = replace(options, deformable_levels=min(options.deformable_levels, 1))
+    if isinstance(options, networks.LeanOptions):
+        options = replace(options, aux_weights=(0.1, 0.1) * options.focalisation)
     return replace(options, **SIZES[type(options)])
 
 
@@ -97,7 +100,7 @@ def test_padding_and_devices_change_nothing_the_loss_falls_and_checkpoints_retur
     check_contract(miniature(preset(name).model), tmp_path_factory.getbasetemp())
 
 
-@pytest.mark.parametrize("name", ["iaf_net", "minkunet18", "point_transformer", "kpconv_deformable"])
+@pytest.mark.parametrize("name", ["iaf_net", "lean", "minkunet18", "point_transformer", "kpconv_deformable"])
 def test_the_device_finds_the_hosts_geometry(name):
     network = build_network(miniature(preset(name).model), CLASSES)
     want = batch_of(network, 8, "host", 4).geometry
@@ -111,7 +114,7 @@ def test_the_device_finds_the_hosts_geometry(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["iaf_net", "refl_minkunet18", "point_transformer", "kpconv_deformable"])
+@pytest.mark.parametrize("name", ["iaf_net", "lean_iaf", "refl_minkunet18", "point_transformer", "kpconv_deformable"])
 def test_bfloat16_stays_close_to_float32(name):
     results = []
     for dtype in ("float32", "bfloat16"):
@@ -122,3 +125,20 @@ def test_bfloat16_stays_close_to_float32(name):
     (_, _, exact), (_, stepped, rounded) = results
     assert 0 < abs(rounded.loss / exact.loss - 1) < 0.03 and abs(rounded.gradient_norm / exact.gradient_norm - 1) < 0.3
     assert {x.dtype for x in jax.tree.leaves(stepped.variables)} == {np.dtype("float32")}
+
+
+@cache
+def check_lowering(options, optimizer):
+    network, settings = build_network(options, CLASSES), replace(preset("iaf_net"), optimizer=optimizer)
+    batch = batch_of(network, 8, "device", 4)
+    state = jax.eval_shape(partial(initial_state, network, settings), batch, 0)
+    program = jax.export.export(jax.jit(compile_update(network, settings)), platforms=("cuda", "tpu"))
+    text = program(state, parallel.shard(batch), np.ones(CLASSES, "f4"), 0).mlir_module()
+    assert "all_reduce" in text and "all_gather" not in text and "callback" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODEL_NAMES)
+def test_the_training_step_lowers_for_gpu_and_tpu_with_no_callback_or_all_gather(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # So that it takes an accelerator's branches.
+    check_lowering(miniature(preset(name).model), Optimizer(kind=preset(name).optimizer.kind))

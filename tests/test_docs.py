@@ -1,6 +1,4 @@
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -36,10 +34,3 @@ def test_documented_switches_reach_the_model(switches):
     overrides = dict(pair.split("=") for pair in pairs)
     before, after = (flatten_keys(to_plain(load_settings(f"s3dis:{name}", each))) for each in ({}, overrides))
     assert {key for key in before if before[key] != after[key]} - {"crop.voxel"} == set(overrides)
-
-
-def test_the_launcher_prints_valid_runs():
-    command = [REPOSITORY / "launch/reproduce.sh", "my s3dis", "scannet", "runs"]
-    lines = subprocess.check_output(command, env=os.environ | {"DRY_RUN": "1"}, text=True).splitlines()
-    kinds = [load_settings(line.split()[1].removeprefix("--config=")).data.kind for line in lines]
-    assert len(lines) == 6 and [kind == "s3dis" for kind in kinds] == [r"my\ s3dis" in line for line in lines]

@@ -86,7 +86,8 @@ def test_every_augmentation_survives_black_and_a_far_stray(name, recipe):
         rgb = augment.recolor(np.zeros((50, 3), np.float32), settings, rng)
         assert ((rgb >= 0) & (rgb <= 1)).all()
     moved = augment.move(L_SHAPE, settings, rng)
-    np.testing.assert_allclose(np.linalg.norm(moved, axis=1), np.linalg.norm(L_SHAPE, axis=1), rtol=0.11, atol=1.5)
+    lengths = [np.linalg.norm(xyz, axis=1) for xyz in (moved, L_SHAPE)]
+    np.testing.assert_allclose(*lengths, rtol=settings.scale + 0.01, atol=1.5)
 
 
 def test_a_ladder_follows_the_clusters_in_the_sample():
@@ -106,7 +107,7 @@ def test_rooms_of_many_sizes_train_in_four_buckets_with_little_padding(tmp_path)
     manifest = with_ladders(Manifest(dataset.classes, (), {}), settings, dataset)
     segmenter = Segmenter(settings, manifest)
     feed = Feed(Sampler(dataset, settings, segmenter.cropper), segmenter.batcher, manifest.training_ladder, 6)
-    steps = [feed.examples(step) for step in range(30)]
+    steps = [feed.examples(step, range(6)) for step in range(30)]
     used = sum(sum(segmenter.batcher.sizes(example.cut.xyz)) for _, examples in steps for example in examples)
     assert 1 < len({bucket for bucket, _ in steps}) <= 4 and len(manifest.inference_ladder) <= 4
     assert used / sum(6 * sum(bucket) for bucket, _ in steps) > 0.75

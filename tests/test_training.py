@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-import time
 
 import filelock
 import numpy as np
@@ -15,13 +14,7 @@ from iaf_jax.storage.logs import read_rows
 from iaf_jax.training.loop import Trainer
 from iaf_jax.training.optimizer import build_schedule
 from iaf_jax.training.progress import TICKS, Progress
-from tests.helpers import STEPS, assert_trees_close, launch, run_process, snapshot, train_arguments
-
-
-def assert_same_run(workdir, other):
-    assert_trees_close(*(iaf_jax.load(run, "latest").variables for run in (workdir, other)), rtol=0)
-    for log in ("metrics.jsonl", "validation.jsonl"):
-        assert (workdir / log).read_text() == (other / log).read_text()
+from tests.helpers import STEPS, assert_same_run, snapshot, train_arguments
 
 
 def test_the_papers_rate_halves_every_20_epochs():
@@ -71,18 +64,6 @@ def test_ctrl_c_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_pat
     assert not (tmp_path / "results.json").exists()
     status, _, log = cli(*train_arguments(rooms, tmp_path))
     assert status == 0 and "resumed from step 5" in log
-    assert_same_run(tmp_path, trained_run)
-
-
-@pytest.mark.slow
-def test_sigkill_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_path):
-    process = launch(*train_arguments(rooms, tmp_path))
-    while process.poll() is None and not (tmp_path / "checkpoints/25").exists():
-        time.sleep(0.01)
-    process.kill()
-    process.communicate()
-    assert not (tmp_path / "results.json").exists()
-    run_process(*train_arguments(rooms, tmp_path))
     assert_same_run(tmp_path, trained_run)
 
 

@@ -8,10 +8,22 @@ from msgspec.structs import replace
 
 from iaf_jax.data import augment as augmentation
 from iaf_jax.data.cells import group_cells
-from iaf_jax.data.scene import Scene
+from iaf_jax.data.ground import elevation
+from iaf_jax.data.heading import heading
+from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.settings.schema import Augment, Crop
 
-_WIDTHS = {"rgb": 3, "intensity": 1, "returns": 2, "normals": 1, "one": 1, "height": 1, "xyz": 3, "region": 1}
+_WIDTHS = {
+    "rgb": 3,
+    "intensity": 1,
+    "returns": 2,
+    "normals": 1,
+    "one": 1,
+    "height": 1,
+    "elevation": 1,
+    "xyz": 3,
+    "region": 1,
+}
 
 
 class Cut(NamedTuple):
@@ -31,9 +43,16 @@ class Cut(NamedTuple):
         xyz, features, rows, distance = (values.take(kept, axis=0) for values in self[:4])
         return Cut(xyz, features, rows, distance, self.members[slots >= 0], slots[slots >= 0])
 
+    def joined(self, other: "Cut") -> "Cut":
+        return Cut(*map(np.concatenate, zip(self, other._replace(slots=other.slots + len(self.rows)), strict=True)))
+
     def nearest(self, count: int) -> "Cut":
         """A smaller crop around the same centre."""
-        return self if count >= len(self.rows) else self.select(np.sort(np.argpartition(self.distance, count)[:count]))
+        return self if count >= len(self.rows) else self.select(self.middle(count))
+
+    def middle(self, count: int) -> Int[np.ndarray, " count"]:
+        """The points nearest the centre, in their order."""
+        return np.sort(np.argpartition(self.distance, min(count, len(self.rows) - 1))[:count])
 
 
 class Cropper(NamedTuple):
@@ -91,27 +110,29 @@ class Cropper(NamedTuple):
         limit: bool = True,
     ) -> Cut:
         """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
-        crop, source = self.crop, scene.points["xyz"][rows]
+        crop, source = self.crop, take_positions(scene.points["xyz"], rows)
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if crop.origin == "floor":
             origin[2] = floor
         xyz = (source - origin) / self.scale
+        if crop.align and crop.voxel:
+            xyz = augmentation.turned(xyz, heading(xyz, crop.voxel))
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
         if crop.voxel and thin:
             # The grid lies anywhere. Thinning by the network's own arithmetic leaves it one point per voxel.
             xyz = (xyz + rng.uniform(0, crop.voxel, 3)).astype(np.float32)
             kept, slots = group_cells(np.floor(xyz * (1 / crop.voxel)).astype(np.int64), rng if augment else None)
-        no_features = np.zeros((len(kept), 0), np.float32)
-        cut = Cut(
-            xyz[kept].astype(np.float32), no_features, rows[kept], self.distance(source[kept], center), rows, slots
-        )
+        xyz, thinned = take_positions(xyz, kept).astype(np.float32), take_positions(source, kept)
+        # Found while the crop has all its surroundings. It rides in the place of the features until they are made.
+        above_ground = elevation(thinned / self.scale)[:, None] if "elevation" in crop.extras else xyz[:, :0]
+        cut = Cut(xyz, above_ground, rows[kept], self.distance(thinned, center), rows, slots)
         if limit and len(kept) > crop.points:
             nearest = crop.keep == "nearest"
             cut = cut.nearest(crop.points) if nearest else cut.select(rng.choice(len(kept), crop.points, replace=False))
         if crop.origin == "corner":
             cut = cut._replace(xyz=cut.xyz - cut.xyz.min(axis=0))
-        return cut._replace(features=self._features(scene.points.take(cut.rows), cut.xyz, floor, rng, augment))
+        return cut._replace(features=self._features(scene.points.take(cut.rows), cut, floor, rng, augment))
 
     def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
         if self.crop.shape == "sphere" and (self.crop.origin == "floor" or "height" in self.crop.extras):
@@ -119,13 +140,13 @@ class Cropper(NamedTuple):
         return float(np.quantile(xyz[:, 2], 0.01))  # Not the minimum, which one stray point would move.
 
     def _features(
-        self, points: np.ndarray, xyz: np.ndarray, floor: float, rng: np.random.Generator, augment: Augment | None
+        self, points: np.ndarray, cut: Cut, floor: float, rng: np.random.Generator, augment: Augment | None
     ) -> Float32[np.ndarray, "n channels"]:
-        columns = [np.zeros((len(points), 0))]
+        columns, xyz = [np.zeros((len(points), 0))], cut.xyz
         for name in self.feature_names:
             if name in self.crop.extras or name == "one":
-                height = (points["xyz"][:, 2:] - floor) / self.scale
-                columns.append({"one": np.ones((len(xyz), 1)), "height": height, "xyz": xyz}[name])
+                height, ones = (points["xyz"][:, 2:] - floor) / self.scale, np.ones((len(xyz), 1))
+                columns.append({"one": ones, "height": height, "elevation": cut.features - 1.5, "xyz": xyz}[name])
                 continue
             dropped = name != "region" and augment and augment.channel_drop and rng.random() < augment.channel_drop
             absent = dropped or name not in (points.dtype.names or ())

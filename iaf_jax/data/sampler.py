@@ -23,7 +23,7 @@ class Example(NamedTuple):
     scene: str
 
     def shrunk(self, count: int) -> "Example":
-        kept = np.sort(np.argsort(self.cut.distance, kind="stable")[:count])
+        kept = self.cut.middle(count)
         return self._replace(cut=self.cut.select(kept), labels=self.labels[kept])
 
 
@@ -34,8 +34,19 @@ class Sampler:
         self._chances = weights / weights.sum()
 
     def example(self, step: int, position: int, attempt: int = 0) -> Example:
+        rng, mix = np.random.default_rng([self._settings.seed, step, position, attempt]), self._settings.augment.mix
+        example = self._draw(rng)
+        return self._overlaid(example, self._draw(rng)) if mix and rng.random() < mix else example
+
+    def _overlaid(self, first: Example, second: Example) -> Example:
+        """The middles of two crops in one space, so that objects turn up outside their usual surroundings."""
+        first, second = (each.shrunk(max(1, self._cropper.crop.points // 2)) for each in (first, second))
+        apart = (first.cut.xyz.mean(axis=0) - second.cut.xyz.mean(axis=0)) * np.array([1, 1, 0], np.float32)
+        cut = first.cut.joined(second.cut._replace(xyz=second.cut.xyz + apart))
+        return Example(cut, np.r_[first.labels, second.labels], first.key, f"{first.scene} + {second.scene}")
+
+    def _draw(self, rng: np.random.Generator) -> Example:
         dataset, augment, cropper = self._dataset, self._settings.augment, self._cropper
-        rng = np.random.default_rng([self._settings.seed, step, position, attempt])
         stored = dataset.train[rng.choice(len(dataset.train), p=self._chances)]
         scene = stored.open()
         for _ in range(_TRIES):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from iaf_jax import kdtree
-from iaf_jax.data.cells import body_bounds
+from iaf_jax.data.cells import body_bounds, cell_of, group_cells
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
 from iaf_jax.settings.schema import Crop
@@ -23,15 +23,16 @@ class Dimensions(NamedTuple):
     extent: float  # The longest side.
 
 
-def measure(scene: Scene) -> Dimensions:
+def measure(scene: Scene, places: int = _PLACES, sample: int = 100_000) -> Dimensions:
     """Reads a few runs of neighbouring cells, so that it costs the same for any size of scene."""
     xyz, gaps = scene.points["xyz"], []
     run = min(len(xyz), 4000)
-    for start in np.unique(np.linspace(0, len(xyz) - run, _PLACES).astype(int)):
+    for start in np.unique(np.linspace(0, len(xyz) - run, places).astype(int)):
         center = xyz[start + run // 2]
         rows = scene.index.near(center, scene.index.size) if len(xyz) > run else np.arange(run)
-        gaps.append(_neighbor_gaps(np.unique(xyz[rows[:200_000]], axis=0)))
-    extent = np.ptp(body_bounds(xyz[:: len(xyz) // 100_000 + 1]), axis=0).max()
+        points = xyz[rows[:200_000]]
+        gaps.append(_neighbor_gaps(points[group_cells(cell_of(points - center, 2**-17))[0]]))  # Without repeats.
+    extent = np.ptp(body_bounds(xyz[:: len(xyz) // sample + 1]), axis=0).max()
     return Dimensions(float(np.median(np.concatenate(gaps))), float(extent))
 
 
@@ -53,23 +54,25 @@ def choose_scale(dimensions: Sequence[Dimensions], crop: Crop) -> float:
     smaller than a crop.
     """
     spacing, extent = np.median(dimensions, axis=0)
-    finest, span = 2 * spacing / resolution(crop), resolution(crop) * (crop.points / 3) ** 0.5
+    finest, span = crop.spacings * spacing / resolution(crop), resolution(crop) * (crop.points / 3) ** 0.5
     wanted = max(finest, min(1.0, 2 * extent / min(span, 2.0)))
     return float(2 ** np.round(np.log2(wanted))) if wanted > 0 else 1.0
 
 
 def check_plausible(scene: Scene, crop: Crop, name: str) -> None:
     """`crop` is the model's, in metres."""
-    if len(scene) < _ENOUGH_POINTS:
+    # A glance clears most scans, and only the full measure can refuse one.
+    if len(scene) < _ENOUGH_POINTS or not _problem(measure(scene, 1, _ENOUGH_POINTS), crop):
         return
-    spacing, extent = measure(scene)
-    if spacing > _TOO_SPARSE * resolution(crop):
-        problem = f"its points lie {spacing:.3g} m apart"
-    elif 0 < extent < resolution(crop):
-        problem = f"it is only {extent:.3g} m across"
-    else:
+    if not (problem := _problem(measure(scene), crop)):
         return
     raise UserError(
         f"{name}: {problem}, but the model reads detail of {resolution(crop):.3g} m. If the file is in another unit, "
         "pass it, as in --unit=mm. Otherwise use a model trained on such scans, or pass --unit=m to label it anyway."
     )
+
+
+def _problem(dimensions: Dimensions, crop: Crop) -> str | None:
+    if dimensions.spacing > _TOO_SPARSE * resolution(crop):
+        return f"its points lie {dimensions.spacing:.3g} m apart"
+    return f"it is only {dimensions.extent:.3g} m across" if 0 < dimensions.extent < resolution(crop) else None

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Float64, Int32, Int64
 
 from iaf_jax.data.cells import CellIndex, body_bounds, index_cell_size
+from iaf_jax.kdtree import kernel
 
 # Local coordinates are rounded to 1/131072 m, which removes the noise that a map offset adds to their last
 # digits. A scan then gets the same crops wherever it lies.
@@ -47,21 +48,39 @@ class Scene:
 
         Given the `body_bounds` and size of the `whole` that it is part of, it gets the crops that the whole would.
         """
-        rows = np.flatnonzero(np.isfinite(scan.xyz).all(axis=1))
-        xyz = scan.xyz.take(rows, axis=0).astype(np.float64, copy=False)
+        xyz, rows = np.asfortranarray(scan.xyz, np.float64), None  # Axis by axis, NumPy is several times faster.
+        if not (finite := np.isfinite(xyz).all(axis=1)).all():
+            xyz = take_positions(xyz, rows := np.flatnonzero(finite))
         bounds, count = whole or (body_bounds(xyz), len(xyz))
-        xyz = np.rint((xyz - bounds[0]) * _STEPS_PER_METRE) / _STEPS_PER_METRE
+        xyz = np.rint((xyz - bounds[0]) * _STEPS_PER_METRE) * (1 / _STEPS_PER_METRE)
         index, order = CellIndex.build(xyz, index_cell_size(bounds, count))
-        rows = rows[order]
+        rows = order if rows is None else rows[order]
         columns = scan.channels | ({} if scan.codes is None else {"code": scan.codes})
         layout = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
         points = np.empty(len(rows), np.dtype([("xyz", "f8", (3,)), ("row", "u4", ()), *layout], align=True))
-        points["xyz"], points["row"] = xyz.take(order, axis=0), rows
+        points["xyz"], points["row"] = take_positions(xyz, order), rows
         for name, values in columns.items():
             points[name] = values.take(rows, axis=0)
         return Scene(points, index, bounds[0])
 
     def column(self, center: Float[np.ndarray, " d"], size: float) -> Int64[np.ndarray, " rows"]:
         """The points over the square of side `size` around `center`, ascending."""
-        rows, xyz = self.index.near(center, size / 2), self.points["xyz"]
-        return rows[(np.abs(xyz[rows, 0] - center[0]) <= size / 2) & (np.abs(xyz[rows, 1] - center[1]) <= size / 2)]
+        return _inside(self.points["xyz"], self.index.near(center, size / 2), center[0], center[1], size / 2)
+
+
+@kernel
+def take_positions(xyz: Float[np.ndarray, "n 3"], rows: Int64[np.ndarray, " m"]) -> Float[np.ndarray, "m 3"]:
+    """`xyz[rows]`, stored axis by axis."""
+    taken = np.empty((3, len(rows)), xyz.dtype)
+    for place, row in enumerate(rows):
+        taken[0, place], taken[1, place], taken[2, place] = xyz[row, 0], xyz[row, 1], xyz[row, 2]
+    return taken.T
+
+
+@kernel
+def _inside(xyz: np.ndarray, rows: np.ndarray, x: float, y: float, reach: float) -> np.ndarray:
+    count = 0
+    for row in rows:
+        rows[count] = row
+        count += (abs(xyz[row, 0] - x) <= reach) & (abs(xyz[row, 1] - y) <= reach)
+    return rows[:count]

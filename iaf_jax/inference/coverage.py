@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Float64, UInt64
 
-from iaf_jax.data.cells import CellIndex, cell_hash, cell_of, group_cells
+from iaf_jax.data.cells import CellIndex, cell_centers, cell_hash, cell_of, group_cells
 from iaf_jax.data.crops import Cropper
 
 MIDDLE = {"column": 0.75, "sphere": 0.7}  # The share of a crop's reach inside which a point has context on all sides.
+WINDOW_WITH_MARGIN = 1.25
 _MARKERS_PER_SIDE = 12
 
 
@@ -45,3 +46,10 @@ def cover(xyz: Float[np.ndarray, "n 3"], cropper: Cropper, votes: int) -> list[V
             covered[near[distance <= MIDDLE[crop.shape] * reach]] += 1
             visits.append(Visit(markers[marker], seeds[marker], min(crop.size, 2.4 * reach + span / _MARKERS_PER_SIDE)))
     return visits
+
+
+def window_centers(xyz: Float[np.ndarray, "n 3"], side: float) -> Float64[np.ndarray, "windows 3"]:
+    """The occupied squares of a grid from the scene's origin, so that a room smaller than one is read whole."""
+    cells = cell_of(np.asfortranarray(xyz[:, :2]), side)
+    changes = np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)]  # A scene's points are sorted by place.
+    return np.pad(cell_centers(np.unique(cells[changes], axis=0), side), ((0, 0), (0, 1)))

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterable
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,19 @@ from jaxtyping import Int
 from msgspec.structs import replace
 from tqdm import tqdm
 
+from iaf_jax import cluster
+from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.cells import group_cells
+from iaf_jax.data.classes import Classes
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import Dataset, open_for_scoring
 from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scene import Scene
+from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.metrics.scoreboard import Scoreboard
+from iaf_jax.settings.schema import Ipbm
 
 log = logging.getLogger(__name__)
 
@@ -47,37 +54,47 @@ def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str
 def score_scenes(
     segmenter: Segmenter, dataset: Dataset, protocol_name: str | None = None, *, quick: bool = False
 ) -> dict[str, Any]:
-    """Scores every point of the validation scenes, pooled. `quick` leaves out IPBM and the region scores."""
+    """Scores every point of the validation scenes, pooled. `quick` leaves out IPBM and the region scores.
+
+    Several processes each label a share of the scenes, and all return the pooled scores.
+    """
     classes, settings, protocol = dataset.classes, segmenter.settings.eval, segmenter.protocol(protocol_name)
-    board, voxel_board = Scoreboard(None if quick else settings.ipbm), Scoreboard(None)
-    region_scores = []
+    ipbm = None if quick else settings.ipbm
     if protocol.kind == "columns":
         columns = round((protocol.cropper.crop.size / settings.stride) ** 2)
         log.info(
             "The paper's protocol puts %d columns over each point. For a quick score: eval --protocol=coverage", columns
         )
-    for stored in tqdm(dataset.validation, "Scoring", unit="scene", leave=False, delay=2, disable=None):
-        scene = stored.open()
-        points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))
-        numbers, _ = segmenter.label_scene(scene, protocol, None if quick else watcher)
-        predicted, scored = np.take(classes.codes, numbers), watcher.truth >= 0
-        board.add(
-            stored.name,
-            points["code"],
-            predicted,
-            scored,
-            points["xyz"],
-            points["rgb"] if "rgb" in stored.channels else None,
-        )
-        if watcher.scores:
-            region_scores.append(_means(watcher.scores))
-        if settings.accuracy_voxel:
-            firsts = first_of_each_voxel(scene, settings.accuracy_voxel)
-            voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])
+    scenes = cluster.own_share(list(enumerate(dataset.validation)))
+    own = [
+        (number, _score_scene(segmenter, protocol, stored, classes, ipbm))
+        for number, stored in tqdm(scenes, "Scoring", unit="scene", leave=False, delay=2, disable=None)
+    ]
+    board, voxel_board, region_scores = Scoreboard(ipbm), Scoreboard(None), []
+    for _, counts in sorted(chain.from_iterable(cluster.gather(own)), key=itemgetter(0)):
+        board.absorb(counts["points"])
+        voxel_board.absorb(counts["voxels"])
+        region_scores += counts["regions"]
     scores = board.summarise(classes) | {"protocol": protocol.describe(), "notes": dataset.notes}
     if settings.accuracy_voxel:
         scores |= {"voxel_accuracy": voxel_board.summarise(classes)["oa"], "accuracy_voxel": settings.accuracy_voxel}
     return scores | ({"regions": _means(region_scores)} if region_scores else {})
+
+
+def _score_scene(
+    segmenter: Segmenter, protocol: Protocol, stored: StoredScene, classes: Classes, ipbm: Ipbm | None
+) -> dict[str, Any]:
+    scene, board, voxel_board = stored.open(), Scoreboard(ipbm), Scoreboard(None)
+    points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))
+    numbers, _ = segmenter.label_scene(scene, protocol, watcher if ipbm else None)
+    predicted, scored = np.take(classes.codes, numbers), watcher.truth >= 0
+    rgb = points["rgb"] if "rgb" in stored.channels else None
+    board.add(stored.name, points["code"], predicted, scored, points["xyz"], rgb)
+    if size := segmenter.settings.eval.accuracy_voxel:
+        firsts = first_of_each_voxel(scene, size)
+        voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])
+    regions = [_means(watcher.scores)] if watcher.scores else []
+    return {"points": board.contents(), "voxels": voxel_board.contents(), "regions": regions}
 
 
 def first_of_each_voxel(scene: Scene, size: float) -> Int[np.ndarray, " voxels"]:

@@ -12,7 +12,9 @@ from iaf_jax.data.cells import cell_centers, cell_hash, cell_of, group_cells
 from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
-from iaf_jax.inference.coverage import MIDDLE, Visit, cover
+from iaf_jax.inference.blending import Blend
+from iaf_jax.inference.coverage import MIDDLE, WINDOW_WITH_MARGIN, Visit, cover, window_centers
+from iaf_jax.inference.voting import Votes
 from iaf_jax.settings.schema import Augment, Eval
 
 Job = Callable[[], list[Cut]]  # Cuts lazily, so that background threads do the work.
@@ -32,6 +34,12 @@ class Protocol(NamedTuple):
         return self.settings.fill or (4 if self.kind == "coverage" and not self.cropper.metric.voxel else 1)
 
     @property
+    def window(self) -> float | None:
+        """The side, in metres, of the squares that coverage reads in one piece, if it does."""
+        side = self.settings.window
+        return side * self.cropper.scale if side and self.kind == "coverage" else None
+
+    @property
     def spacing(self) -> float | None:
         """The distance past which a vote counts for less in filling, or None for the papers' plain mean."""
         crop = self.cropper.metric
@@ -44,7 +52,9 @@ class Protocol(NamedTuple):
         )
         if self.kind in ("columns", "blocks"):
             described["stride"] = self._stride
-        if self.kind in ("coverage", "spheres"):
+        if self.window:
+            described["window"] = self.window
+        elif self.kind in ("coverage", "spheres"):
             described["votes"] = settings.votes if self.kind == "coverage" else settings.sphere_votes
         if settings.augmentations > 1:
             described["augmentations"] = settings.augmentations
@@ -64,7 +74,13 @@ class Protocol(NamedTuple):
         self, scene: Scene, rows: np.ndarray, center: np.ndarray, rng: np.random.Generator, **options: bool
     ) -> Cut:
         trained = self.augment if self.turn else None
-        moves = trained and Augment(rotate=trained.rotate, flip=trained.flip, scale=trained.scale / 2, color_jitter=0)
+        moves = trained and Augment(
+            rotate=trained.rotate,
+            quarter_turns=float(trained.quarter_turns > 0),
+            flip=trained.flip,
+            scale=trained.scale / 2,
+            color_jitter=0,
+        )
         return self.cropper.cut(scene, rows, center, rng, moves, **options)
 
     def _plan(self, scene: Scene) -> Iterator[Job]:
@@ -73,6 +89,8 @@ class Protocol(NamedTuple):
             raise UserError(
                 f"`eval.stride` must be under `crop.size`, {self.cropper.metric.size}, or crops would leave gaps."
             )
+        if self.window:
+            return (partial(self._window, scene, center) for center in window_centers(xyz, self.window))
         if self.kind == "whole":
             rng = self._rng(0)
             return iter([lambda: [self._cut(scene, np.arange(len(scene)), xyz.mean(axis=0), rng, limit=False)]])
@@ -94,11 +112,19 @@ class Protocol(NamedTuple):
             visits = cover(xyz, self.cropper, settings.votes if self.kind == "coverage" else settings.sphere_votes)
         return (partial(self._visit, scene, visit) for visit in visits)
 
+    def ballot(self, scene: Scene, classes: int) -> Blend | Votes:
+        """What turns the crops' results into a label for each point."""
+        if self.window and (voxel := self.cropper.crop.voxel):
+            return Blend(scene.points["xyz"], classes, voxel, self.cropper.scale)
+        return Votes(scene.points["xyz"], classes, self.fill, self.spacing)
+
     def vote_weights(self, cut: Cut) -> Float[np.ndarray, " n"]:
         if self.kind == "spheres":
             return (
                 cut.distance <= MIDDLE["sphere"] * self.cropper.metric.size / 2 + (self.cropper.metric.voxel or 0)
             ) * 1.0
+        if self.window:  # Greatest in the point's own square.
+            return 1 / (1 + np.square(np.square(2 * cut.distance / self.window)))
         if self.kind == "coverage":  # It has few votes, and trusts the middle of a crop over its cut edge.
             return 1.1 - np.square(cut.distance / max(cut.distance.max(), 1e-9))
         return np.ones(len(cut.rows))
@@ -107,6 +133,11 @@ class Protocol(NamedTuple):
         cropper, rng = self.cropper, self._rng(visit.seed)
         rows = cropper.rows_around(scene, visit.center, visit.size)
         return [self._cut(scene, cropper.draw(rows, rng), visit.center, rng)] if len(rows) else []
+
+    def _window(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Cut]:
+        assert self.window
+        rows = scene.column(center, WINDOW_WITH_MARGIN * self.window)
+        return [self._cut(scene, rows, center, self._rng(0), limit=False)]
 
     def _block(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Cut]:
         """All of a block's points, filled up with repeats, shuffled, and dealt into inputs."""

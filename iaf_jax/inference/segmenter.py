@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float32, Int32, Num
 from tqdm import tqdm
 
 from iaf_jax import parallel
-from iaf_jax.batching import Batch, Batcher, initial_variables
+from iaf_jax.batching import Batch, Batcher
 from iaf_jax.buckets import Bucket, smallest_fitting
 from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import require_channels
@@ -24,10 +24,10 @@ from iaf_jax.data.scans import informative_channels, with_rgb8
 from iaf_jax.data.scene import Scan, Scene
 from iaf_jax.errors import UserError
 from iaf_jax.files import cache_folder
+from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.protocols import Job, Protocol
 from iaf_jax.inference.tiling import SpilledScan, Tile
-from iaf_jax.inference.voting import Votes
 from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.models import build_network
 from iaf_jax.ops.arrays import on_cpu
@@ -73,8 +73,12 @@ class Segmenter:
 
     @staticmethod
     def load(
-        workdir: str | Path, step: str | int | None = None, overrides: dict[str, Any] | None = None
+        workdir: str | Path,
+        step: str | int | None = None,
+        overrides: dict[str, Any] | None = None,
+        reuse: "Segmenter | None" = None,
     ) -> "Segmenter":
+        """`reuse`, an earlier checkpoint of the same run, takes the new weights and keeps its compiled programs."""
         folder = RunFolder(workdir)
         settings, manifest = folder.read()
         if fixed := [key for key in overrides or () if not key.startswith(_ADJUSTABLE)]:
@@ -84,13 +88,11 @@ class Segmenter:
             raise UserError(f"{folder.path} has no checkpoint yet. Train it first, or wait for it to save one.")
         with Checkpoints(folder.checkpoints) as checkpoints:
             step = checkpoints.find(settings.eval.checkpoint if step is None else step)
-            segmenter = Segmenter(settings, manifest, checkpoints.restore(step).record["stage"])
-            segmenter.restore(checkpoints, step)
+            restored = checkpoints.restore_weights(step)
+        stage = restored.record["stage"]
+        segmenter = reuse if reuse and reuse.stage == stage else Segmenter(settings, manifest, stage)
+        segmenter.step, segmenter.variables = step, restored.variables
         return segmenter
-
-    def restore(self, checkpoints: Checkpoints, step: int) -> None:
-        shapes = jax.eval_shape(partial(initial_variables, self.network), self.batcher.template(), 0)
-        self.step, self.variables = step, checkpoints.restore(step, variables=shapes).variables
 
     def protocol(self, name: str | None = None) -> Protocol:
         """The named test protocol, or the one that the run's config scores with."""
@@ -143,12 +145,12 @@ class Segmenter:
             return self._label_tiles([whole], count, informative_channels(head[0]), name, protocol, vouched)
         cache_folder("tiles").mkdir(parents=True, exist_ok=True)  # Not /tmp, which is often in memory.
         with tempfile.TemporaryDirectory(dir=cache_folder("tiles")) as scratch:
-            crop = self.cropper.metric
-            reach = min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
+            crop, window = self.cropper.metric, self.protocol(protocol).window or 0
+            # A whole window may not fit in memory. Small cells let a dense scan's tiles cut windows short.
+            reach = window / 16 or min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
             spilled = SpilledScan(chain(head, parts), reach, Path(scratch))
-            return self._label_tiles(
-                spilled.tiles(most), spilled.count, tuple(spilled.informative), name, protocol, vouched
-            )
+            tiles = spilled.tiles(most, ideal_margin=WINDOW_WITH_MARGIN * window)
+            return self._label_tiles(tiles, spilled.count, tuple(spilled.informative), name, protocol, vouched)
 
     def _tile_points(self) -> int:
         """The points that fit the memory budget, at what one costs as a record, a vote and a share of the margin."""
@@ -201,15 +203,15 @@ class Segmenter:
         def needed_cuts(job: Job) -> list[Cut]:
             return [cut for cut in job() if wanted is None or wanted[cut.members].any()]
 
-        votes = Votes(scene.points["xyz"], len(self.classes))
+        votes = protocol.ballot(scene, len(self.classes))
         jobs = tqdm(
             [partial(needed_cuts, job) for job in protocol.plan(scene)], "Crops", leave=False, delay=2, disable=None
         )
         for cut, results in self.run(jobs, detailed):
-            votes.add(cut.members, cut.slots, results["log_probabilities"], protocol.vote_weights(cut))
+            votes.add(cut, results["log_probabilities"], protocol.vote_weights(cut))
             if watcher:
                 watcher(cut, results)
-        return votes.count(protocol.fill, protocol.spacing)
+        return votes.count()
 
     def run(self, jobs: Iterable[Job], detailed: bool = False) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
         """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
@@ -220,7 +222,7 @@ class Segmenter:
         def flush(bucket: Bucket) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
             cuts, clouds = zip(*waiting.pop(bucket), strict=True)
             results = parallel.unshard(
-                self._forward(detailed)(self.variables, parallel.shard(self.batcher.stack(clouds, size)))
+                self._forward(detailed)(self.variables, parallel.deal(self.batcher.stack(clouds, size)))
             )
             for number, cut in enumerate(cuts):
                 yield cut, {name: values[number] for name, values in results.items()}

@@ -44,7 +44,8 @@ class SpilledScan:
                 np.save(path, as_table({"xyz": chosen.xyz, "row": self.count + rows[order], **chosen.channels}))
             self.count += len(chunk.xyz)
 
-    def tiles(self, most_points: int) -> Iterator[Tile]:
+    def tiles(self, most_points: int, ideal_margin: float = 0) -> Iterator[Tile]:
+        """A tile gets the `ideal_margin`, in metres, if that is wider than usual and keeps it under twice the limit."""
         if not self._files:
             return
         keys, owners = np.unique(np.concatenate([index.keys for index in self._files.values()]), return_inverse=True)
@@ -52,11 +53,14 @@ class SpilledScan:
         bounds = body_bounds(
             np.concatenate(self._samples), (np.load(path, mmap_mode="r")["xyz"] for path in self._files)
         )
-        for low, high in _partition(split_key(keys), loads, most_points):
+        occupied, wide = split_key(keys), max(_MARGIN_CELLS, int(np.ceil(ideal_margin / self._reach)))
+        for low, high in _partition(occupied, loads, most_points):
+            load = loads[((occupied >= low - wide) & (occupied <= high + wide)).all(axis=1)].sum()
+            margin = wide if load <= 2 * most_points else _MARGIN_CELLS
             parts = [
                 np.load(path, mmap_mode="r").take(rows)
                 for path, index in self._files.items()
-                if len(rows := index.within(low - _MARGIN_CELLS, high + _MARGIN_CELLS))
+                if len(rows := index.within(low - margin, high + margin))
             ]
             points = np.concatenate(parts)
             points = points.take(np.argsort(points["row"], kind="stable"))

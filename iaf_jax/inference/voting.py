@@ -1,35 +1,33 @@
 """Adding up what the network said of each crop, and spreading it to every point."""
 
 import numpy as np
-from jaxtyping import Float, Float32, Int, Int32
+from jaxtyping import Float, Float32, Int32
 
 from iaf_jax import kdtree
+from iaf_jax.data.crops import Cut
 from iaf_jax.prefetch import prefetch
 
 _CHUNK = 1 << 15
 
 
 class Votes:
-    def __init__(self, xyz: Float[np.ndarray, "n 3"], classes: int) -> None:
-        self._xyz = xyz
+    def __init__(self, xyz: Float[np.ndarray, "n 3"], classes: int, fill: int, spacing: float | None) -> None:
+        """Each point will read the `fill` nearest that have votes. Those past about `spacing` count for less."""
+        self._xyz, self._fill, self._spacing = xyz, fill, spacing
         self._sums = np.zeros((len(xyz), classes + 1), np.float32)  # Weighted log-probabilities, then the weight.
 
     def add(
         self,
-        rows: Int[np.ndarray, " m"],
-        slots: Int[np.ndarray, " m"],
+        cut: Cut,
         log_probabilities: Float[np.ndarray, "capacity classes"],
         weights: Float[np.ndarray, " filled"],
     ) -> None:
         """Gives each row its slot's vote. A point that was drawn twice votes twice."""
-        _add_rows(self._sums, rows, slots, log_probabilities, weights.astype(np.float32))
+        _add_rows(self._sums, cut.members, cut.slots, log_probabilities, weights.astype(np.float32))
 
-    def count(self, fill: int, spacing: float | None) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
-        """Each point's class and its probability, from the `fill` nearest points that have votes.
-
-        With a `spacing`, those further off than about that count for less.
-        """
-        seen = np.flatnonzero(self._sums[:, -1])
+    def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
+        """Each point's class and its probability."""
+        seen, fill, spacing = np.flatnonzero(self._sums[:, -1]), self._fill, self._spacing
         own_votes_suffice = fill == 1 and len(seen) == len(self._xyz)
         tree = None if own_votes_suffice else kdtree.build(self._xyz[seen])
 
@@ -46,9 +44,8 @@ class Votes:
                 weights = (gaps[:, :1] / gaps).astype(np.float32)
             pooled = np.einsum("nk,nkc->nc", weights, self._sums.take(nearest, axis=0))
             scores = pooled[:, :-1] / pooled[:, -1:]
-            return scores.argmax(axis=1).astype(np.int32), 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(
-                axis=1
-            )
+            odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+            return scores.argmax(axis=1).astype(np.int32), 1 / odds.sum(axis=1)
 
         labels, confidence = zip(*prefetch(decide, range(0, len(self._xyz), _CHUNK)), strict=True)
         return np.concatenate(labels), np.concatenate(confidence)

@@ -46,6 +46,16 @@ class Scoreboard:
         self._ipbm += counts
         return kinds
 
+    def contents(self) -> dict[str, Any]:
+        """As JSON, for another process's `absorb`."""
+        pairs, ipbm = [[*pair, n] for pair, n in self._pairs.items()], self._ipbm
+        return {"pairs": pairs, "ipbm": [ipbm.kinds.tolist(), ipbm.curve.tolist()], "scenes": self._scenes}
+
+    def absorb(self, contents: dict[str, Any]) -> None:
+        self._pairs.update({(truth, prediction): count for truth, prediction, count in contents["pairs"]})
+        self._ipbm += IpbmCounts(*map(np.array, contents["ipbm"]))
+        self._scenes += contents["scenes"]
+
     @property
     def codes(self) -> list[int]:
         return sorted({code for pair in self._pairs for code in pair})

@@ -5,6 +5,7 @@ from jax.typing import DTypeLike
 from iaf_jax.models.contract import Network
 from iaf_jax.models.iaf_net.network import IafNet
 from iaf_jax.models.kpconv.network import KPConvNet
+from iaf_jax.models.lean.network import LeanNet
 from iaf_jax.models.minkunet import MinkUNet
 from iaf_jax.models.point_transformer import PointTransformer
 from iaf_jax.models.regions.network import RegionNetwork
@@ -13,6 +14,7 @@ from iaf_jax.settings import networks
 _BACKBONES: dict[type, type[Network]] = {
     networks.IafNetOptions: IafNet,
     networks.KPConvOptions: KPConvNet,
+    networks.LeanOptions: LeanNet,
     networks.MinkUNetOptions: MinkUNet,
     networks.PointTransformerOptions: PointTransformer,
 }

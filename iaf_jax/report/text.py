@@ -62,6 +62,10 @@ def write_scores_csv(path: Path, scores: dict[str, Any]) -> None:
     ]
     rows += [("scene", scene["name"], scene["points"], scene["miou"], scene["oa"]) for scene in scores["per_scene"]]
     rows.append(("all", "", scores["points"], scores["miou"], scores["oa"]))
+    write_csv(path, rows)
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     # The byte order mark makes spreadsheets read UTF-8.
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         csv.writer(file).writerows(map(_as_text, rows))

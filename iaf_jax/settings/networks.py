@@ -76,7 +76,26 @@ class KPConvOptions(Section, frozen=True, tag_field="kind", tag="kpconv"):
             raise ValueError("`widths` must be at least 4, as a block's convolution has a quarter of the width")
 
 
-BackboneOptions = IafNetOptions | MinkUNetOptions | PointTransformerOptions | KPConvOptions
+class LeanOptions(Section, frozen=True, tag_field="kind", tag="lean"):
+    voxel: Positive = 0.04  # The first level's grid, doubling at each level.
+    widths: tuple[Count, ...] = (64, 128, 256, 384, 512)
+    blocks: tuple[Natural, ...] = (2, 4, 4, 8, 4)
+    neighbors: tuple[Annotated[int, Meta(ge=2, le=27)], ...] = (16, 18, 18, 18, 18)
+    drop_path: Rate = 0.0  # The chance that a training crop skips a block.
+    focalisation: bool = False  # This and the rest are IAF-Net's.
+    mu: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 1.0)
+    tau: Annotated[float, Meta(ge=1)] = 64.0
+    random_fraction: Rate = 0.2
+    aux_weights: tuple[NonNegative, ...] = ()  # From the finest level up. Levels left out have no loss of their own.
+    dropout: Rate = 0.0
+
+    def __post_init__(self) -> None:
+        _check_levels(self.widths, blocks=self.blocks, neighbors=self.neighbors)
+        if len(self.aux_weights) > len(self.widths):
+            raise ValueError(f"`aux_weights` has more entries than the {len(self.widths)} widths")
+
+
+BackboneOptions = IafNetOptions | LeanOptions | MinkUNetOptions | PointTransformerOptions | KPConvOptions
 
 
 class RegionOptions(Section, frozen=True, tag_field="kind", tag="refl"):

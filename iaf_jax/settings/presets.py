@@ -5,10 +5,12 @@ from math import pi
 from msgspec.structs import replace
 
 from iaf_jax.errors import UserError
+from iaf_jax.settings.lean import lean_recipe
 from iaf_jax.settings.networks import (
     BackboneOptions,
     IafNetOptions,
     KPConvOptions,
+    LeanOptions,
     MinkUNetOptions,
     PointTransformerOptions,
     RegionOptions,
@@ -17,6 +19,8 @@ from iaf_jax.settings.schema import Augment, Crop, Data, Eval, Joint, Optimizer,
 
 BACKBONES = (
     "iaf_net",
+    "lean",
+    "lean_iaf",
     "minkunet18",
     "minkunet18_wide",
     "minkunet34c",
@@ -39,9 +43,13 @@ def preset(name: str, dataset: str = "s3dis") -> Settings:
             "and NAME_small, such as iaf_net_small, trains on a laptop."
         )
     backbone, small = name.removeprefix("refl_").removesuffix("_small"), name.endswith("_small")
-    settings = _small(backbone) if small else _paper(backbone, dataset == "scannet")
+    if backbone.startswith("lean"):
+        settings = lean_recipe(small, dataset == "scannet", with_iaf=backbone == "lean_iaf")
+    else:
+        settings = _small(backbone) if small else _paper(backbone, dataset == "scannet")
     if name.startswith("refl_"):
-        settings = _with_small_regions(settings) if small else _with_regions(settings)
+        ours = small or backbone.startswith("lean")
+        settings = _with_own_regions(settings, small) if ours else _with_regions(settings)
     return replace(settings, name=name)
 
 
@@ -151,7 +159,7 @@ def _with_regions(settings: Settings) -> Settings:
 
 
 def _small(name: str) -> Settings:
-    """One recipe of our own for all the laptop sizes."""
+    """One recipe of our own for the papers' networks at laptop size."""
     crop = Crop(size=4.0, voxel=0.07, points=3072, keep="nearest", origin="floor", scenes="by_size", buckets=1)
     model: BackboneOptions
     scales: tuple[tuple[str, float], ...] = ()
@@ -198,9 +206,16 @@ def _small(name: str) -> Settings:
     )
 
 
-def _with_small_regions(settings: Settings) -> Settings:
+def _with_own_regions(settings: Settings, small: bool) -> Settings:
+    """For our own recipes, whose optimiser carries on into the second stage."""
     assert not isinstance(settings.model, RegionOptions)
     scales = (("backbone", 0.4), *settings.optimizer.rate_scales)
     joint = Joint(optimizer=replace(settings.optimizer, rate_scales=scales), augment=settings.augment, share=0.4)
-    model = RegionOptions(backbone=settings.model, size=64, layers=2, width=48, heads=4, position_step=0.1)
+    model = RegionOptions(backbone=settings.model)
+    if small:
+        model = replace(model, size=64, layers=2, width=48, heads=4, position_step=0.1)
+    if isinstance(settings.model, LeanOptions):
+        joint = replace(joint, batch_size=settings.train.batch_size)
+        # Whole windows have ten times a crop's points, and attention grows with the square of the regions.
+        model = replace(model, size=200)
     return replace(settings, model=model, joint=joint, train=replace(settings.train, validations=1))

@@ -31,11 +31,13 @@ class Crop(Section, frozen=True):
     shape: Literal["column", "sphere"] = "column"
     size: Positive = 2.0  # A column's side or a sphere's diameter, in metres.
     voxel: Positive | None = None  # Keep one point in each voxel of this size.
+    spacings: Positive = 2.0  # A worked-out scale makes the resolution about this many times the point spacing.
     points: Count = 8192  # At most.
     keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
     replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
     origin: Literal["mean", "floor", "corner"] = "mean"
-    extras: tuple[Literal["one", "height", "xyz"], ...] = ()  # Features besides the channels.
+    align: bool = False  # Turn each crop so that its walls run along the axes. It needs a `voxel`.
+    extras: tuple[Literal["one", "height", "elevation", "xyz"], ...] = ()  # Features besides the channels.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
     min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
     min_occupied: Share = 0.0  # ... and this share of a 31 x 31 x 62 grid occupied.
@@ -44,6 +46,7 @@ class Crop(Section, frozen=True):
 
 class Augment(Section, frozen=True):
     rotate: bool = True  # By any angle about z.
+    quarter_turns: Share = 0.0  # The chance that the turn is by right angles, which keeps a crop aligned.
     tilt: NonNegative = 0.0  # Up to this many radians about x and y.
     flip: bool = False
     scale: Rate = 0.0  # Lengths are multiplied by 1 ± this ...
@@ -51,6 +54,7 @@ class Augment(Section, frozen=True):
     noise: NonNegative = 0.0  # The deviation of each position, in metres.
     elastic: tuple[tuple[Positive, NonNegative], ...] = ()  # Pairs of cell size and magnitude.
     point_drop: Share = 0.0  # The chance of losing a fifth of the points.
+    mix: Share = 0.0  # The chance of being overlaid with a crop from elsewhere.
     color_jitter: Share = 0.4  # Brightness, contrast and saturation are each multiplied by 1 ± this.
     auto_contrast: Share = 0.0  # A chance.
     color_shift: Share = 0.0
@@ -71,6 +75,7 @@ class Optimizer(Section, frozen=True):
     warmup: Rate = 0.0  # A share of the run.
     momentum: Rate = 0.9
     weight_decay: NonNegative = 0.0
+    average: Rate = 0.0  # Keep a moving average of the weights, of which a step retains this share.
     clip: Positive | None = None  # Gradients are clipped to ± this, value by value.
 
 
@@ -80,8 +85,10 @@ class Train(Section, frozen=True):
     minutes: Positive | None = None
     log_every: Count = 20
     checkpoint_every: Count = 1000
+    keep_checkpoints: Annotated[int, msgspec.Meta(ge=2)] = 2  # The latest few, besides the best.
     validations: Count = 10  # Evenly spread, the last at the end.
     label_smoothing: Rate = 0.0
+    dice: NonNegative = 0.0  # The weight of a soft Dice loss beside the cross-entropy.
     init_from: str = ""  # A run whose weights to start from.
     class_balance: Share = 0.0  # A class's loss is weighted by its frequency to the power of minus this.
 
@@ -121,6 +128,7 @@ class Eval(Section, frozen=True):
     paper: Literal["columns", "blocks", "whole", "passes", "spheres"] = "columns"  # What the model's paper does.
     stride: Positive = 0.1  # Between columns or blocks, in metres.
     votes: Count = 2  # Coverage puts each point near the middle of at least this many crops.
+    window: Positive | None = None  # Coverage instead reads each square of this side once, with a margin.
     sphere_votes: Count = 10  # The same for the spheres protocol.
     fill: Count | None = None  # Each point reads this many nearest points that the network saw. None: by protocol.
     augmentations: Count = 1  # Passes over each scene. All but the first are turned and scaled as in training.
@@ -150,6 +158,10 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if isinstance(self.model, RegionOptions) != (self.joint is not None):
             raise ValueError("a model has a `joint` section exactly if it has the region module")
+        if self.eval.window and (self.crop.shape != "column" or self.crop.origin == "corner" or not self.crop.voxel):
+            raise ValueError(
+                "`eval.window` needs crops that are columns with a `crop.voxel`, and an origin other than `corner`"
+            )
 
     @property
     def needs_regions(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
+from iaf_jax import cluster
 from iaf_jax.files import replacing
 from iaf_jax.storage.run_folder import RunFolder
 
@@ -17,10 +18,16 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 class Logs:
-    """Appends to a run's logs, less the rows after `step`, which the run is about to repeat."""
+    """Appends to a run's logs, less the rows after `step`, which the run is about to repeat.
+
+    Of several processes, only the leader's writes anything.
+    """
 
     def __init__(self, folder: RunFolder, step: int) -> None:
         self._files = {"train": folder.metrics_file, "validation": folder.validation_file}
+        self._events: SummaryWriter | None = None
+        if not cluster.is_leader():
+            return
         for path in self._files.values():
             kept = [row for row in read_rows(path) if row["step"] <= step]
             with replacing(path) as temporary:
@@ -33,9 +40,12 @@ class Logs:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
 
     def write(self, kind: str, step: int, values: dict[str, Any]) -> None:
+        if not self._events:
+            return
         with self._files[kind].open("a") as file:
             file.write(json.dumps({"step": step, **values}, allow_nan=False) + "\n")
         for name, value in values.items():

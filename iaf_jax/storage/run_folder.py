@@ -28,6 +28,7 @@ _FREE_KEYS = (
     "train.init_from",
     "scale",
     "train.checkpoint_every",
+    "train.keep_checkpoints",
     "train.log_every",
     "train.minutes",
     "train.steps",
@@ -79,8 +80,11 @@ class RunFolder:
             raise UserError(f"{self.manifest_file} is damaged: {error}. Restore it from a copy.") from None
         return from_plain(_read_object(self.config_file), str(self.config_file)), manifest
 
+    def checkpoint_steps(self) -> list[int]:
+        return [int(step.name) for step in self.checkpoints.glob("*") if step.name.isdecimal()]
+
     def has_checkpoint(self) -> bool:
-        return any(step.name.isdigit() for step in self.checkpoints.glob("*"))
+        return bool(self.checkpoint_steps())
 
     def write(self, settings: Settings, manifest: Manifest) -> None:
         write_json(self.manifest_file, msgspec.to_builtins(manifest))
@@ -95,14 +99,9 @@ class RunFolder:
             raise UserError(
                 f"{taken} exists but is not part of a run, and would be replaced. Choose another --workdir."
             )
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
-            ) from None
-        with lock:
+        with exclusively(
+            self.path, f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+        ):
             yield
 
     def check_same_run(self, settings: Settings, manifest: Manifest) -> Manifest:
@@ -116,11 +115,24 @@ class RunFolder:
         if changed:
             lines = [f"  {key}: {old.get(key)} -> {new.get(key)}" for key in changed[:8]]
             lines += [f"  and {len(changed) - 8} more"] * (len(changed) > 8)
+            lines += [f"Its model is chosen by --config=CONFIG:{old['name']}."] * ("name" in changed)
             raise UserError(
                 "\n".join([f"{self.path} holds a run with another model, recipe or data:", *lines])
                 + "\nUndo that to resume it, or choose another --workdir to start afresh."
             )
         return stored[1]
+
+
+@contextmanager
+def exclusively(folder: Path, refusal: str) -> Iterator[None]:
+    """A lock that the system lets go of when its process ends, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(refusal) from None
+    with lock:
+        yield
 
 
 def _read_object(path: Path) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace
 
-from iaf_jax.buckets import Bucket, calibrate
+from iaf_jax.buckets import Bucket, calibrate, multiples
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.data.sampler import Sampler
+from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.prefetch import prefetch
 from iaf_jax.settings.schema import Settings
@@ -17,6 +18,8 @@ from iaf_jax.storage.run_folder import Manifest
 _STEP = 2**40  # Far past any run's steps.
 _CROPS_PER_BUCKET = 48
 _MOST_SCENES = 64
+_SURFACES = 3  # Over each place in a room. A window with more, or with more rows than the next, is split.
+_MOST_WINDOW_ROWS = 300_000
 
 
 def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Manifest:
@@ -33,6 +36,11 @@ def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Ma
         return [sizes(cut.nearest(2 * crop.points).xyz) for job in jobs for cut in job()[:2]]
 
     training = calibrate(list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
+    if settings.eval.window and crop.voxel:
+        rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / crop.voxel) ** 2)
+        return replace(
+            manifest, training_ladder=training, inference_ladder=multiples(training[-1], rows / training[-1][0])
+        )
     scenes = dataset.validation[:: -(-len(dataset.validation) // _MOST_SCENES)]
     sample = [bucket for buckets in prefetch(inference_sizes, scenes) for bucket in buckets]
     inference = calibrate(sample or training, most)

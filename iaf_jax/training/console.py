@@ -12,32 +12,37 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 
 @contextmanager
-def progress_bar(done: int, total: int) -> Iterator[tqdm]:
+def progress_bar(done: int, total: int, shown: bool) -> Iterator[tqdm]:
     layout = "Training {percentage:3.0f}%|{bar:20}| {elapsed}, ETA {remaining}{postfix}"
     interval = 0.5 if sys.stderr.isatty() else 30  # A log file keeps every redraw.
-    bar = tqdm(total=total, initial=done, bar_format=layout, mininterval=interval, miniters=1, maxinterval=60)
+    bar = tqdm(
+        total=total,
+        disable=not shown,
+        initial=done,
+        bar_format=layout,
+        mininterval=interval,
+        miniters=1,
+        maxinterval=60,
+    )
     with bar, logging_redirect_tqdm([logging.getLogger("iaf_jax")]):
         yield bar
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Turns a first Ctrl-C or SIGTERM into a flag. A second one acts as usual."""
+    """Turns Ctrl-C and SIGTERM into a flag. A further Ctrl-C acts as usual; schedulers may send SIGTERM twice."""
     stop = threading.Event()
     on_main = threading.current_thread() is threading.main_thread()
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
 
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
     def request(*_: object) -> None:
         stop.set()
-        restore()
+        signal.signal(signal.SIGINT, usual[signal.SIGINT])
 
     for number in usual:
         signal.signal(number, request)
     try:
         yield stop
     finally:
-        restore()
+        for number, handler in usual.items():
+            signal.signal(number, handler)

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from iaf_jax import cluster
 from iaf_jax.data import s3dis
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
@@ -35,5 +36,5 @@ def cross_validate(settings: Settings, workdir: Path) -> dict[str, Any]:
     pooled["folds"] = {
         name: {key: fold[key] for key in ("oa", "macc", "miou", "step")} for name, fold in results.items()
     }
-    write_json(workdir / "results.json", pooled)
+    cluster.on_leader(lambda: write_json(workdir / "results.json", pooled))
     return pooled

@@ -1,5 +1,7 @@
 """Training batches. A batch and its bucket are a pure function of (seed, step)."""
 
+from functools import lru_cache, partial
+
 from iaf_jax import parallel
 from iaf_jax.batching import Batch, Batcher
 from iaf_jax.buckets import Bucket, Ladder, fits, smallest_fitting
@@ -12,34 +14,36 @@ class Feed:
     def __init__(self, sampler: Sampler, batcher: Batcher, ladder: Ladder, batch_size: int) -> None:
         self._sampler, self._batcher, self._ladder, self._batch_size = sampler, batcher, ladder, batch_size
 
-    def examples(self, step: int) -> tuple[Bucket, list[Example]]:
-        """The first crop picks the bucket, and the others are redrawn until they belong in it.
+    def examples(self, step: int, positions: range) -> tuple[Bucket, list[Example]]:
+        """The global batch's first crop picks the bucket, and the others are redrawn until they belong in it.
 
         So every crop is as likely as without buckets, and none is padded to the size of a far larger one.
         """
-        bucket, examples = None, []
-        for position in range(self._batch_size):
+        draw = lru_cache(1)(partial(self._draw, step))
+        bucket, examples = self._ladder[0] if len(self._ladder) == 1 else draw(0, 0)[2], []
+        for position in positions:
             for attempt in range(_ATTEMPTS):
-                example = self._sampler.example(step, position, attempt)
-                sizes = self._sizes(example)
-                own = smallest_fitting(self._ladder, sizes) or self._ladder[-1]
-                if own == (bucket := bucket or own):
+                example, sizes, own = draw(position, attempt)
+                if own == bucket:
                     break
-            assert bucket is not None
             while not fits(sizes, bucket):
                 excess = max(size / capacity for size, capacity in zip(sizes, bucket, strict=True))
                 example = example.shrunk(max(1, int(sizes[0] / max(excess, 1.02))))
                 sizes = self._sizes(example)
             examples.append(example)
-        assert bucket is not None
         return bucket, examples
 
     def batch(self, step: int) -> tuple[Batch, list[str]]:
-        """The batch, on its devices, and the names of its scenes."""
-        bucket, examples = self.examples(step)
+        """This process's share of the batch, on its devices, and the names of its scenes."""
+        positions, size = parallel.own_positions(self._batch_size)
+        bucket, examples = self.examples(step, positions)
         clouds = [self._batcher.pad(e.cut.xyz, e.cut.features, bucket, e.labels, e.key) for e in examples]
-        batch = self._batcher.stack(clouds, parallel.round_up_to_devices(self._batch_size))
-        return parallel.shard(batch), [example.scene for example in examples]
+        return parallel.shard(self._batcher.stack(clouds, size, bucket)), [example.scene for example in examples]
+
+    def _draw(self, step: int, position: int, attempt: int) -> tuple[Example, Bucket, Bucket]:
+        """A crop, its level sizes and its own bucket."""
+        sizes = self._sizes(example := self._sampler.example(step, position, attempt))
+        return example, sizes, smallest_fitting(self._ladder, sizes) or self._ladder[-1]
 
     def _sizes(self, example: Example) -> Bucket:
         return self._batcher.sizes(example.cut.xyz, example.key)

@@ -9,6 +9,7 @@ import jax
 import msgspec
 from tqdm import tqdm
 
+from iaf_jax import cluster
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.data.sampler import Sampler
 from iaf_jax.errors import UserError
@@ -28,6 +29,7 @@ from iaf_jax.training.tally import Record, Tally
 log = logging.getLogger(__name__)
 
 _MOST_SKIPS_IN_A_ROW = 20
+_STEPS_BETWEEN_AGREEMENTS = 5  # Several processes must wait for their devices to compare clocks and signals.
 _LOGGED = ("oa", "macc", "miou", "iou", "protocol")
 
 
@@ -58,11 +60,12 @@ class Trainer:
         record, limits, progress = self.record, self._settings.train, self._context.progress
         update, (start, end) = compile_update(self._segmenter.network, self._settings), self._span
         class_weights = self._context.dataset.class_weights(limits.class_balance)
-        ticks, compiled, done = progress.ticks(record.step), set(), False
-        log.info("Compiling the training step for %d %s device(s).", jax.local_device_count(), jax.default_backend())
+        share, stopping = cluster.agree(progress.share, False)
+        ticks, compiled, done = progress.ticks(record.step, share), set(), False
+        log.info("Compiling the training step for %d %s device(s).", jax.device_count(), jax.default_backend())
         with (
             closing(prefetch(self._feed.batch, itertools.count(record.step))) as batches,
-            progress_bar(ticks, TICKS) as bar,
+            progress_bar(ticks, TICKS, cluster.is_leader()) as bar,
             stop_requests() as stop,
         ):
             while not done:
@@ -79,14 +82,16 @@ class Trainer:
                     self._read_metrics(bar)
                     progress.resume()
                     bar.unpause()
-                before, ticks = ticks, progress.ticks(record.step)
+                if cluster.size() == 1 or record.step % _STEPS_BETWEEN_AGREEMENTS == 0:
+                    share, stopping = cluster.agree(progress.share, stop.is_set())
+                before, ticks = ticks, progress.ticks(record.step, share)
                 bar.update(ticks - before)
                 self._segmenter.variables = self.state.variables
-                if self._segmenter.network.mines and snapshots.is_due(before, ticks):
+                if self._segmenter.network.mines and snapshots.is_due(before, ticks) and cluster.is_leader():
                     snapshots.save_mined_points(
                         self._context.folder.mined, record.step, self._segmenter, self._context.dataset
                     )
-                done, stopping = ticks >= end, stop.is_set()
+                done = ticks >= end
                 due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
                 if done or due or stopping or record.step % limits.checkpoint_every == 0:
                     self._read_metrics(bar)
@@ -108,7 +113,8 @@ class Trainer:
             record.skipped_in_a_row = 0 if metrics.finite else record.skipped_in_a_row + 1
             if not metrics.finite:
                 record.skipped_steps += 1
-                log.warning("Step %d was not finite and was skipped. Its scenes: %s.", step, ", ".join(scenes))
+                names = ", ".join(itertools.chain.from_iterable(cluster.gather(scenes)))
+                log.warning("Step %d was not finite and was skipped. Its scenes: %s.", step, names)
             if record.skipped_in_a_row >= _MOST_SKIPS_IN_A_ROW:
                 raise UserError(
                     f"{record.skipped_in_a_row} steps in a row were not finite. Check the scenes named above, or "

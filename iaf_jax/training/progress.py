@@ -52,9 +52,10 @@ class Progress:
         self.pause()
         self._running_since = self.seconds
 
-    def ticks(self, steps_done: int) -> int:
+    def ticks(self, steps_done: int, share: float | None = None) -> int:
+        """`share` is the one that several processes agreed on, in place of this one's own."""
         by_steps = steps_done * TICKS // self._limits.steps if self._limits.steps else 0
-        return min(TICKS, max(by_steps, int(self.share * TICKS)))
+        return min(TICKS, max(by_steps, int((self.share if share is None else share) * TICKS)))
 
     def boundary(self, share: float) -> int:
         """The ticks at a share of the run, on a whole step that leaves at least one for the rest."""

@@ -31,18 +31,20 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
     settings = replace(settings, data=replace(settings.data, root=root))
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
         _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
-    with folder.claim():
+    # Imported only now, so that a mistake in the config or the data is reported at once.
+    from iaf_jax import cluster
+
+    with cluster.held_by_leader(folder.claim()):
         if resuming := folder.has_checkpoint():
             manifest = folder.check_same_run(settings, manifest)
         _announce(settings, dataset, manifest.scale)
-        # Imported only now, so that a mistake in the config or the data is reported at once.
         from iaf_jax.training.calibration import with_ladders
         from iaf_jax.training.stages import run_stages
 
         manifest = manifest if resuming else with_ladders(manifest, settings, dataset)
-        folder.write(settings, manifest)
+        cluster.on_leader(lambda: folder.write(settings, manifest))
         results = run_stages(settings, manifest, dataset, folder, started)
-        write_json(folder.results_file, results)
+        cluster.on_leader(lambda: write_json(folder.results_file, results))
     return results
 
 

@@ -8,7 +8,7 @@ import jax
 import msgspec
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from iaf_jax import parallel
+from iaf_jax import cluster, parallel
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.evaluation import score_scenes
 from iaf_jax.inference.segmenter import Segmenter
@@ -35,7 +35,7 @@ def run_stages(
 ) -> dict[str, Any]:
     """Trains what is left to train, and returns the run's results."""
     segmenter_of = cache(partial(Segmenter, settings, manifest))
-    with Checkpoints(folder.checkpoints, writable=True) as checkpoints:
+    with Checkpoints(folder.checkpoints, writable=True, keep=settings.train.keep_checkpoints) as checkpoints:
         restored = checkpoints.restore_newest(lambda record: _state_shapes(segmenter_of(record["stage"]))._asdict())
         state = restored and State(restored.variables, restored.optimizer)
         record = msgspec.convert(restored.record, Record) if restored else Record(stage="backbone")
@@ -44,7 +44,7 @@ def run_stages(
         progress = Progress(settings.train, started, record.seconds, record.share)
         boundary = progress.boundary(backbone_share(settings))
         if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
-            folder.results_file.unlink(missing_ok=True)
+            cluster.on_leader(partial(folder.results_file.unlink, missing_ok=True))
             with Logs(folder, record.step) as logs:
                 context = Context(dataset, record, progress, checkpoints, logs, folder)
                 if record.stage == "backbone" and boundary and record.backbone_scores is None:
@@ -58,7 +58,8 @@ def run_stages(
                 assert state is not None
                 Trainer(context, segmenter_of("final"), state, (boundary, TICKS)).run()
         segmenter = segmenter_of("final")
-        segmenter.restore(checkpoints, checkpoints.find(settings.eval.checkpoint))
+        segmenter.step = checkpoints.find(settings.eval.checkpoint)
+        segmenter.variables = checkpoints.restore_weights(segmenter.step).variables
     return score_scenes(segmenter, dataset) | {
         "model": settings.name,
         "parameters": count_parameters(segmenter.variables),

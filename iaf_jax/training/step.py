@@ -35,7 +35,8 @@ class StepMetrics(NamedTuple):
 
 def initial_state(network: Network, settings: Settings, batch: Batch, seed: int | Int[Array, ""]) -> State:
     variables = initial_variables(network, batch, seed)
-    return State(variables, build_optimizer(settings.optimizer).init(variables["params"]))
+    optimizer = build_optimizer(settings.optimizer).init(params := variables["params"])
+    return State(variables, (optimizer, optax.tree.zeros_like(params)) if settings.optimizer.average else optimizer)
 
 
 def level_labels(geometry: Geometry, labels: Int[Array, "batch points"], depth: int) -> Int[Array, "batch n"]:
@@ -50,6 +51,7 @@ def loss_share(
     labels: Int[Array, "batch points"],
     class_weights: Float[Array, " classes"],
     smoothing: float = 0.0,
+    dice: float = 0.0,
 ) -> Float[Array, ""]:
     """This device's part of the multi-stage loss: the parts of all devices add up to it."""
 
@@ -63,7 +65,18 @@ def loss_share(
 
     stages = (weight * cross_entropy(output.aux_logits[depth], depth) for depth, weight in network.aux_weights.items())
     initial = 0 if output.initial_logits is None else cross_entropy(output.initial_logits, 0)
-    return cross_entropy(output.logits, 0) + initial + sum(stages) + output.penalty
+    overlap = dice and dice * _dice_share(network, output.logits, level_labels(geometry, labels, 0))
+    return cross_entropy(output.logits, 0) + initial + sum(stages) + overlap + output.penalty
+
+
+def _dice_share(network: Network, logits: Float[Array, "batch n classes"], truth: Int[Array, "batch n"]) -> Array:
+    """One less the soft Dice score, averaged over the classes in the global batch. Like mIoU, it ignores their size."""
+    labelled = (truth != IGNORED)[..., None]
+    predicted = jnp.where(labelled, jax.nn.softmax(jnp.where(labelled, logits, 0)), 0)
+    actual = jax.nn.one_hot(truth, logits.shape[-1], dtype=logits.dtype)
+    both, claimed, present = _total(network, [x.sum(axis=(0, 1)) for x in (predicted * actual, predicted, actual)])
+    losses = jnp.where(present > 0, 1 - 2 * both / jnp.maximum(claimed + present, 1), 0)
+    return losses.sum() / jnp.maximum((present > 0).sum(), 1) / _total(network, 1)
 
 
 def update(
@@ -74,12 +87,16 @@ def update(
     class_weights: Float[Array, " classes"],
     ticks: Int[Array, ""],
 ) -> tuple[State, StepMetrics]:
-    geometry, params = geometry_of(network, batch), state.variables["params"]
+    geometry, params, optimizer = geometry_of(network, batch), state.variables["params"], state.optimizer
+    if average := settings.optimizer.average:  # The stored weights are the average, which the trained ones lead.
+        optimizer, lead = optimizer
+        params = optax.tree.add(params, lead)
 
     def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:
         variables = state.variables | {"params": params}
         output, statistics = network.apply(variables, batch.features, geometry, True, mutable="batch_stats")
-        loss = loss_share(network, output, geometry, batch.labels, class_weights, settings.train.label_smoothing)
+        smoothing, dice = settings.train.label_smoothing, settings.train.dice
+        loss = loss_share(network, output, geometry, batch.labels, class_weights, smoothing, dice)
         return loss, (output.logits, statistics)
 
     (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
@@ -88,10 +105,15 @@ def update(
     loss, gradients, (correct, labelled) = _total(network, (loss, gradients, counts))
 
     rate, norm = jnp.asarray(build_schedule(settings.optimizer)(ticks)), optax.tree.norm(gradients)
-    direction, optimizer = build_optimizer(settings.optimizer).update(gradients, state.optimizer, params)
+    direction, optimizer = build_optimizer(settings.optimizer).update(gradients, optimizer, params)
     params = optax.apply_updates(params, optax.tree.scale(-rate, direction))
+    if average:
+        lead = optax.tree.scale(average, optax.tree.sub(params, state.variables["params"]))
+        params, optimizer = optax.tree.sub(params, lead), (optimizer, lead)
     finite = jnp.isfinite(loss) & jnp.isfinite(norm)
-    state = optax.tree.where(finite, State(state.variables | statistics | {"params": params}, optimizer), state)
+    # Flax returns an empty `batch_stats` for a network that has none, which would change the state's structure.
+    variables = {name: params if name == "params" else statistics[name] for name in state.variables}
+    state = optax.tree.where(finite, State(variables, optimizer), state)
     return state, StepMetrics(loss, correct, labelled, rate, norm, finite)
 
 

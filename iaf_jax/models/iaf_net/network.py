@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
-from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
+from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.iaf_net.correlations import Correlations
 from iaf_jax.models.iaf_net.encoder import Aggregation, GlobalBranch, eigen_scale, nearest_few
-from iaf_jax.models.iaf_net.focalisation import Focalisation, mine, mined_capacity
+from iaf_jax.models.iaf_net.stages import Stages, stage_weights
 from iaf_jax.models.layers import Head, Unit, take
 from iaf_jax.models.norm import Mode
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
@@ -27,7 +27,7 @@ class IafNet(Network):
 
     @property
     def aux_weights(self) -> dict[int, float]:
-        return {depth: weight for depth, weight in enumerate(self.options.aux_weights) if weight}
+        return stage_weights(self.options)
 
     @property
     def mines(self) -> bool:
@@ -59,17 +59,8 @@ class IafNet(Network):
         channels = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
         inputs = [jnp.concatenate([level.xyz, own], axis=-1) for level, own in zip(levels, channels, strict=True)]
         encoded = self._encode(channels, levels, mode)
-        aux_logits, views = {}, {}
-
-        def classify(y: Array, depth: int, name: str) -> Array:
-            return Head(self.classes, mode, dropout=options.dropout, name=name)(y, levels[depth].valid, geometry.key)
-
-        def predict_stage(y: Array, depth: int) -> None:
-            if options.focalisation or options.aux_weights[depth]:
-                aux_logits[depth] = classify(y, depth, f"head{depth + 1}")
-
-        top = len(levels) - 1
-        predict_stage(encoded[top], top)
+        stages, top = Stages(options, self.classes, mode, geometry), len(levels) - 1
+        stages.predict(encoded[top], top)
         y = jnp.concatenate([inputs[top], encoded[top]], axis=-1)
         summary = GlobalBranch(options.widths[top], mode, name="global")(y, levels[top].valid)
         y = jnp.concatenate([jnp.repeat(summary[:, None], y.shape[1], axis=1), y], axis=-1)
@@ -79,16 +70,14 @@ class IafNet(Network):
             y = jnp.concatenate([inputs[depth], encoded[depth], jax.vmap(interpolate)(y, level.up)], axis=-1)
             y = Unit(options.widths[depth + 1], mode, bias=True, name=f"{name}_mlp1")(y, level.valid)
             y = Unit(options.widths[depth], mode, bias=True, name=f"{name}_mlp2")(y, level.valid)
-            if options.focalisation:
-                coarse = jax.vmap(interpolate)(jax.nn.log_softmax(aux_logits[depth + 1]), level.up)
-                views[f"mined{depth + 1}"] = mined = self._mine((inputs[depth], coarse, y), geometry, depth)
-                y = Focalisation(mode, name=name)(y, coarse, level.valid, mined)
-            predict_stage(y, depth)
+            y = stages.focalise(y, inputs[depth], self._first_scale(geometry, depth), depth)
+            stages.predict(y, depth)
         if options.correlations:
             sampled = levels[options.context_level - 1]
             context = Indices(sampled.source, sampled.valid)
             y = Correlations(mode, name="correlations")(y, levels[0].valid, self._first_scale(geometry, 0), context)
-        return Output(classify(y, 0, "head"), y, aux_logits, jnp.zeros(()), views)
+        logits = Head(self.classes, mode, dropout=options.dropout, name="head")(y, levels[0].valid, geometry.key)
+        return Output(logits, y, stages.logits, jnp.zeros(()), stages.views)
 
     @nn.nowrap
     def _encode(self, channels: list[Array], levels: tuple[Level, ...], mode: Mode) -> list[Array]:
@@ -109,10 +98,3 @@ class IafNet(Network):
     @nn.nowrap
     def _first_scale(self, geometry: Geometry, depth: int) -> Indices:
         return nearest_few(geometry.levels[depth].neighbors, self.options.neighbors[depth][0])
-
-    @nn.nowrap
-    def _mine(self, signals: tuple[Array, Array, Array], geometry: Geometry, depth: int) -> Indices:
-        options, valid = self.options, geometry.levels[depth].valid
-        draws = example_uniform(geometry.key, depth, (mined_capacity(valid.shape[1], options.tau),))
-        choose = partial(mine, mu=options.mu, tau=options.tau, random_fraction=options.random_fraction)
-        return jax.vmap(choose)(signals, valid, self._first_scale(geometry, depth), draws)

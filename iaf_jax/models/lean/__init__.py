@@ -1,0 +1,1 @@
+"""Our own network, built for accuracy per second. docs/models.md credits its sources."""

@@ -1,0 +1,86 @@
+"""The lean network's layers. Every matrix product runs on points, never on pairs of neighbours."""
+
+from functools import reduce
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from iaf_jax.models.contract import Level
+from iaf_jax.models.layers import Linear, flat_index, flatten, project, weight_init
+from iaf_jax.models.norm import Mode
+from iaf_jax.ops import Indices, neighbor_max
+from iaf_jax.ops.pooling import in_one_loop, rows_by_slot
+
+# The axes whose products are a neighbourhood's first and second moments. Axis 3 is the constant 1.
+_LEFT, _RIGHT = np.array([[0, 1, 2, 0, 1, 1, 2, 2, 2], [3, 3, 3, 0, 0, 1, 0, 1, 2]])
+
+
+def _filled(members: Indices, rows: int) -> Int[Array, "batch_times_m k"]:
+    """Lists whose empty slots repeat their first. A padding row's list has its cloud's first row."""
+    return flatten(flat_index(jnp.where(members.valid, members.index, members.index[..., :1]), rows))
+
+
+def pool(x: Float[Array, "batch n c"], members: Indices) -> Float[Array, "batch m c"]:
+    """The largest value among each list's rows."""
+    return neighbor_max(flatten(x), _filled(members, x.shape[1])).reshape(len(x), -1, x.shape[-1])
+
+
+@jax.jit
+def _summed_moments(index: Int[Array, "n k"], left: Float[Array, "n 9"], right: Float[Array, "n 9"]) -> Array:
+    # A list begins with its own row, so a filled slot has no offset and adds nothing.
+    own_right, others = (
+        right - (_RIGHT == 3)[None],
+        zip(*(rows_by_slot(x, index[:, 1:]) for x in (left, right)), strict=True),
+    )
+    return reduce(jax.lax.add, ((a - left) * (b - own_right) for a, b in others))
+
+
+def local_shape(level: Level, unit: float) -> Float[Array, "batch n 10"]:
+    """How full each neighbourhood is, and the mean and covariance of its offsets, in `unit`s."""
+    index, xyz = _filled(level.neighbors, level.xyz.shape[1]), flatten(level.xyz) / unit
+    count = jnp.maximum(reduce(jax.lax.add, flatten(level.neighbors.valid).T.astype(xyz.dtype)), 1)[:, None]
+    moments = in_one_loop(_summed_moments, index, xyz[:, _LEFT], jnp.pad(xyz, ((0, 0), (0, 1)))[:, _RIGHT]) / count
+    spreads = moments[:, 3:] - moments[:, _LEFT[3:]] * moments[:, _RIGHT[3:]]
+    shape = jnp.concatenate([2 * count / index.shape[1], 2 * moments[:, :3], 4 * spreads], axis=-1)
+    return shape.reshape(*level.valid.shape, -1)
+
+
+def normalise(x: Float[Array, "*rows c"]) -> Float[Array, "*rows c"]:
+    """Each point by itself. Unlike BatchNorm it suits a batch of two, and devices need not exchange statistics."""
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-5)
+
+
+class Mlp(nn.Module):
+    width: int
+    hidden: int
+    mode: Mode
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch n c"]) -> Float[Array, "batch n width"]:
+        return Linear(self.width, self.mode, name="contract")(
+            jax.nn.relu(Linear(self.hidden, self.mode, name="expand")(x))
+        )
+
+
+class Exchange(nn.Module):
+    """A linear layer on each point, then how far the largest value among its neighbours exceeds its own.
+
+    The layer reads positions too. Only their differences survive, so it sees where each neighbour lies.
+    """
+
+    unit: float
+    mode: Mode
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch n c"], level: Level) -> Float[Array, "batch n c"]:
+        width, places = x.shape[-1], level.xyz / self.unit
+        weight = self.param("weight", weight_init, (width + 3, width), jnp.float32)
+        # Positions run to hundreds of units. In two parts, their differences survive a product in bfloat16.
+        rough = jax.lax.reduce_precision(places, exponent_bits=8, mantissa_bits=7)
+        inputs = jnp.concatenate([normalise(x), rough, places - rough], axis=-1)
+        y = project(inputs, jnp.concatenate([weight, weight[-3:]]), self.mode)
+        scale = self.param("scale", nn.initializers.constant(0.5), (width,), jnp.float32)
+        return (pool(y, level.neighbors) - y) * scale[None, None]

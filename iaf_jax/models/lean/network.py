@@ -1,0 +1,88 @@
+"""The lean network: an encoder of neighbour exchanges on nested grids, and a decoder that sums its levels."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, UInt32
+
+from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
+from iaf_jax.models.iaf_net.stages import Stages, stage_weights
+from iaf_jax.models.layers import Linear, purpose_of, take
+from iaf_jax.models.lean.blocks import Exchange, Mlp, local_shape, normalise, pool
+from iaf_jax.models.lean.grid import grid_geometry
+from iaf_jax.models.norm import Mode
+from iaf_jax.ops import nested_counts
+from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.settings.networks import LeanOptions
+
+_INPUT_GAIN = 4  # Channels come with a spread of about a quarter.
+
+
+class LeanNet(Network):
+    options: LeanOptions
+
+    @property
+    def aux_weights(self) -> dict[int, float]:
+        return stage_weights(self.options)
+
+    @property
+    def mines(self) -> bool:
+        return self.options.focalisation
+
+    @nn.nowrap
+    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
+        return nested_counts(xyz, self.options.voxel, len(self.options.widths))
+
+    @nn.nowrap
+    def geometry(
+        self,
+        xyz: Float[AnyArray, "points 3"],
+        valid: Bool[AnyArray, " points"],
+        key: UInt32[AnyArray, " 2"],
+        capacities: tuple[int, ...],
+    ) -> Geometry:
+        return grid_geometry(xyz, valid, key, self.options.voxel, capacities, self.options.neighbors)
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
+        options, levels, mode = self.options, geometry.levels, Mode(train, self.dtype, self.axis_name)
+        inputs = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
+        skips, stages = self._encode(inputs[0], geometry, mode), Stages(options, self.classes, mode, geometry)
+        stages.predict(y := skips.pop(), len(skips))
+        for depth, level in reversed(list(enumerate(levels[:-1]))):
+            assert level.up is not None
+            name, width = f"dec{depth + 1}", options.widths[depth]
+            coarse = take(Linear(width, mode, name=f"{name}_coarse")(y), level.up.index[..., 0])
+            y = jax.nn.relu(coarse + Linear(width, mode, bias=False, name=f"{name}_skip")(skips.pop()))
+            if depth:  # It smooths the coarse voxels' edges. At the finest level that costs more than it gains.
+                y = normalise(y + Exchange(options.voxel * 2**depth, mode, name=f"{name}_exchange")(y, level))
+            y = stages.focalise(y, jnp.concatenate([level.xyz, inputs[depth]], axis=-1), level.neighbors, depth)
+            stages.predict(y, depth)
+        return Output(Linear(self.classes, mode, name="head")(y), y, stages.logits, jnp.zeros(()), stages.views)
+
+    @nn.nowrap
+    def _encode(self, x: Float[Array, "batch n c"], geometry: Geometry, mode: Mode) -> list[Float[Array, "batch _ _"]]:
+        options, encoded = self.options, []
+
+        def add(x: Array, block: nn.Module, *inputs: Array | Level) -> Array:
+            """In training, each crop goes without the block now and then."""
+            if not (mode.train and options.drop_path):
+                return x + block(*inputs)
+            kept = example_uniform(geometry.key, purpose_of(block), (1, 1)) >= options.drop_path
+            return x + block(*inputs) * (kept / (1 - options.drop_path))
+
+        for depth, (level, width) in enumerate(zip(geometry.levels, options.widths, strict=True)):
+            name, unit = f"enc{depth + 1}", options.voxel * 2**depth
+            shape = local_shape(level, unit)
+            if level.down is None:
+                x = Mlp(width, width, mode, name=f"{name}_embed")(jnp.concatenate([_INPUT_GAIN * x, shape], axis=-1))
+            else:
+                shape = jax.nn.relu(Linear(options.widths[0], mode, name=f"{name}_shape")(shape))
+                x = Linear(width, mode, name=f"{name}_embed")(jnp.concatenate([pool(x, level.down), shape], axis=-1))
+            for number in range(1, options.blocks[depth] + 1):
+                x = add(x, Exchange(unit, mode, name=f"{name}_exchange{number}"), x, level)
+                if number % 2 == 0:
+                    x = add(x, Mlp(width, 2 * width, mode, name=f"{name}_mlp{number}"), normalise(x))
+            encoded.append(x := normalise(x))
+        return encoded

@@ -1,0 +1,83 @@
+"""Slurm jobs through submitit, which go back in the queue when they are pre-empted or run out of time."""
+
+import ast
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from iaf_jax.errors import UserError
+from iaf_jax.sweeps.child import STOPPED, run_child
+
+try:
+    import submitit
+except ImportError:
+    raise UserError("Slurm needs submitit. Install it with: pip install submitit") from None
+
+DEFAULTS = {"job_name": "iaf-jax", "nodes": 1, "gpus_per_node": 1, "cpus_per_task": 8, "mem": "64G", "time": 1440}
+_SECONDS_TO_SAVE = 120
+_MOST_REQUEUES = 100  # After a time limit. Pre-emptions are not counted.
+
+
+class Job:
+    """One iaf-jax command. On several nodes, each runs it as one process of a cluster."""
+
+    def __init__(
+        self, arguments: Sequence[str], log_file: Path | None = None, then: Callable[[], None] | None = None
+    ) -> None:
+        self._recipe = (arguments, log_file, then)
+
+    def __call__(self) -> None:
+        (arguments, log_file, then), node = self._recipe, submitit.JobEnvironment()
+        if node.num_tasks > 1:
+            port = 20_000 + int(node.raw_job_id) % 10_000
+            cluster = {"coordinator": f"{node.hostnames[0]}:{port}", "processes": node.num_tasks}
+            arguments = [*arguments, *(f"--{key}={x}" for key, x in cluster.items()), f"--process={node.global_rank}"]
+        self._stop = Event()
+        # In a thread, as `checkpoint` interrupts this one and must wait for the command too.
+        self._running = ThreadPoolExecutor(1).submit(run_child, arguments, log_file, self._stop)
+        if (status := self._wait()) == STOPPED:
+            time.sleep(_SECONDS_TO_SAVE)  # Slurm's SIGTERM came first. If it is a pre-emption, `checkpoint` follows.
+        if status:
+            raise RuntimeError(f"iaf-jax exited with status {status}.")
+        if then and node.global_rank == 0:
+            then()
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        """submitit calls this on Slurm's warning signal, and queues what it returns."""
+        self._stop.set()
+        self._wait()
+        return submitit.helpers.DelayedSubmission(Job(*self._recipe))
+
+    def _wait(self) -> int:
+        while not self._running.done():
+            time.sleep(0.1)
+        return self._running.result()
+
+
+def parse_resources(pairs: Sequence[str]) -> dict[str, Any]:
+    """KEY=VALUE pairs, named as in sbatch, on top of the defaults."""
+    resources: dict[str, Any] = dict(DEFAULTS)
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UserError(f"Slurm resources are KEY=VALUE, as in partition=gpu or time=720, not `{pair}`.")
+        resources[key := key.replace("-", "_")] = value
+        with suppress(ValueError, SyntaxError):
+            resources[key] = ast.literal_eval(value)
+    if not isinstance(resources["time"], int):
+        raise UserError(f"Give Slurm's time in minutes, as in time=720, not `{resources['time']}`.")
+    return resources
+
+
+def submit(jobs: Sequence[Job], folder: Path, resources: Mapping[str, Any]) -> list[str]:
+    """Submits one job, or several as an array, and returns their ids."""
+    try:
+        executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES)
+        executor.update_parameters(**{"signal_delay_s": _SECONDS_TO_SAVE, **resources, "ntasks_per_node": 1})
+        return [job.job_id for job in executor.submit_array(jobs)]
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"Nothing was submitted to Slurm: {error}") from None

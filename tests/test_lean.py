@@ -1,0 +1,180 @@
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import iaf_jax
+from iaf_jax import ops
+from iaf_jax.batching import NO_KEY, Batcher, initial_variables
+from iaf_jax.data.crops import Cropper, Cut
+from iaf_jax.data.dataset import open_dataset
+from iaf_jax.data.ground import elevation
+from iaf_jax.data.sampler import Sampler
+from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.inference.blending import Blend
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.main import main
+from iaf_jax.models import build_network
+from iaf_jax.models.contract import Output
+from iaf_jax.models.lean.blocks import local_shape
+from iaf_jax.models.lean.grid import grid_geometry
+from iaf_jax.settings.configs import load_settings
+from iaf_jax.settings.networks import LeanOptions
+from iaf_jax.settings.schema import Augment, Crop, Optimizer, Settings, Train
+from iaf_jax.training.step import initial_state, loss_share, update
+from tests.helpers import assert_trees_close, cloud_of_kind
+
+TINY = LeanOptions(voxel=0.3, widths=(8, 8), blocks=(1, 1), neighbors=(6, 6))
+
+
+@pytest.mark.parametrize("k", [1, 2, 8, 13])
+def test_neighbor_max_and_its_gradient_equal_loops(k):
+    rng = np.random.default_rng(k)
+    x, index = rng.normal(size=(40, 5)).astype("f4") - [0, 9, -9, 0, 0], rng.integers(40, size=(30, k), dtype="i4")
+    x, cotangent, want = x.astype("f4"), rng.normal(size=(30, 5)).astype("f4"), np.zeros((40, 5))
+    for row, column in np.ndindex(30, 5):
+        want[index[row, x[index[row], column].argmax()], column] += cotangent[row, column]
+    value, backward = jax.vjp(jax.jit(lambda x: ops.neighbor_max(x, index)), x)
+    np.testing.assert_array_equal(value, x[index].max(axis=1))
+    np.testing.assert_allclose(backward(cotangent)[0], want, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["random", "duplicates", "planar", "uneven"])
+def test_levels_neighbours_and_shapes_equal_brute_force(kind):
+    xyz = cloud_of_kind(kind, 300, np.random.default_rng(0))
+    geometry = grid_geometry(xyz, np.ones(300, bool), NO_KEY, 0.5, (300, 300), (27, 5))
+    fine, coarse = geometry.levels
+    np.testing.assert_array_equal(np.floor(fine.xyz[geometry.rows] * 2), np.floor(xyz * 2))
+    for level, unit, k in ((fine, 0.5, 27), (coarse, 1.0, 5)):
+        cells, shapes = (
+            np.floor(xyz[level.source[level.valid]] / unit),
+            local_shape(jax.tree.map(lambda x: x[None], level), unit)[0],
+        )
+        assert len(cells) == len(np.unique(np.floor(xyz / unit), axis=0))
+        for row, cell in enumerate(cells):
+            near, apart = level.neighbors.index[row][level.neighbors.valid[row]], np.abs(cells - cell)
+            assert near[0] == row and len(set(near)) == len(near) and apart[near].max() <= 1
+            assert list(apart[near].sum(axis=1)) == sorted(apart[apart.max(axis=1) <= 1].sum(axis=1))[:k]
+            offsets = (level.xyz[near] - level.xyz[row]) / unit
+            spread = np.cov(offsets.T, bias=True)[np.tril_indices(3)]
+            np.testing.assert_allclose(shapes[row], [2 * len(near) / k, *2 * offsets.mean(0), *4 * spread], atol=1e-4)
+    for row in np.flatnonzero(coarse.valid):
+        children = np.flatnonzero(fine.valid & (fine.up.index[:, 0] == row))
+        assert sorted(coarse.down.index[row][coarse.down.valid[row]]) == list(children)
+        np.testing.assert_allclose(coarse.xyz[row], fine.xyz[children].mean(axis=0), rtol=1e-5, atol=1e-6)
+
+
+def test_elevation_follows_a_slope_and_ignores_a_table_and_a_stray():
+    xyz = np.random.default_rng(0).uniform(0, 30, (40_000, 3))
+    on_table = (np.abs(xyz[:, :2] - 15) < 0.8).all(axis=1)
+    xyz[:, 2] = 0.05 * xyz[:, 0] + 0.8 * on_table
+    xyz[0, 2] = -50
+    np.testing.assert_allclose(elevation(xyz)[1:], 0.8 * on_table[1:], atol=0.05 * 3.5)
+
+
+@pytest.mark.parametrize("degrees", [0, 10.7, 44, 89.4, 200])
+def test_an_aligned_crop_has_its_walls_along_the_axes(degrees):
+    rng, cos, sin = np.random.default_rng(0), np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    room, on_wall = rng.uniform(0, [5, 3, 3], (20_000, 3)), rng.random(20_000) < 0.4
+    room[on_wall, 1], room[~on_wall, 2] = 3, 0
+    xyz = room @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    scene, cropper = Scene.of(Scan(xyz, {})), Cropper(Crop(voxel=0.05, align=True), ())
+    for augment, most in ((None, 0.6), (Augment(quarter_turns=1, flip=True), 2.6)):
+        cut = cropper.cut(scene, np.arange(len(scene)), np.zeros(3), rng, augment, limit=False)
+        wall = cut.xyz[on_wall[scene.points["row"][cut.rows]]]
+        assert np.ptp(wall[:, :2], axis=0).min() < 5 * np.radians(most)
+
+
+def test_where_a_crop_lies_changes_little_even_in_bfloat16():
+    network, batch = tiny_batch()
+    variables = initial_variables(network, batch, 0)
+    moved = tuple(level._replace(xyz=level.xyz + 60) for level in batch.geometry.levels)
+    want = network.apply(variables, batch.features, batch.geometry, False).logits[batch.geometry.levels[0].valid]
+    got = build_network(TINY, 3, "bfloat16").apply(
+        variables, batch.features, batch.geometry._replace(levels=moved), False
+    )
+    np.testing.assert_allclose(got.logits[moved[0].valid], want, atol=0.02)
+
+
+def tiny_batch():
+    xyz, network = np.random.default_rng(0).uniform(-1, 1, (80, 3)).astype("f4"), build_network(TINY, 3)
+    batcher, labels = Batcher(network, 3), np.where(xyz[:, 1] > 0.7, -1, xyz[:, 0] > 0).astype("i4")
+    return network, batcher.stack([batcher.pad(xyz, xyz, (90, 90), labels)], 1)
+
+
+def test_the_dice_loss_equals_its_formula_over_the_classes_present():
+    network, batch = tiny_batch()
+    logits, level = np.random.default_rng(1).normal(size=(1, 90, 3)).astype("f4"), batch.geometry.levels[0]
+    loss = partial(loss_share, network, Output(logits, logits, {}, 0, {}), batch.geometry, batch.labels, np.ones(3))
+    truth = np.where(level.valid[0], batch.labels[0, level.source[0]], -1)
+    chances, truth = np.asarray(jax.nn.softmax(logits[0]))[truth >= 0], truth[truth >= 0]
+    scores = [2 * chances[truth == c, c].sum() / (chances[:, c].sum() + (truth == c).sum()) for c in (0, 1)]
+    assert loss(dice=2) - loss() == pytest.approx(2 * (1 - np.mean(scores)), rel=1e-4)
+
+
+def test_averaged_weights_are_the_moving_average_of_the_plain_run():
+    (network, batch), runs = tiny_batch(), []
+    for average in (0, 0.75):
+        optimizer = Optimizer(kind="sgd", rate=0.05, average=average)
+        settings = Settings(name="", model=TINY, train=Train(steps=1), optimizer=optimizer)
+        states = [jax.jit(partial(initial_state, network, settings))(batch, 0)]
+        step = jax.jit(partial(update, network, settings))
+        for _ in range(3):
+            states.append(step(states[-1], batch, np.ones(3, "f4"), 0)[0])
+        runs.append([state.variables["params"] for state in states])
+    want = jax.tree.map(lambda a, b, c, d: ((a * 0.75 + b / 4) * 0.75 + c / 4) * 0.75 + d / 4, *runs[0])
+    assert_trees_close(runs[1][-1], want, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def lean_run(rooms, tmp_path_factory):
+    keys = {"data.root": rooms, "model.widths": (16, 24), "model.blocks": (1, 1), "model.neighbors": (7, 7)}
+    keys |= {"crop.points": 400, "train.steps": 80, "train.validations": 1, "eval.ipbm.enabled": False}
+    workdir = tmp_path_factory.mktemp("lean")
+    assert main(["--config=custom", f"--workdir={workdir}", *(f"--config.{k}={v}" for k, v in keys.items())]) == 0
+    return workdir
+
+
+def test_a_mixed_crop_keeps_each_points_label(lean_run, rooms):
+    segmenter = Segmenter.load(lean_run)
+    settings = replace(segmenter.settings, augment=replace(segmenter.settings.augment, mix=1.0))
+    dataset = open_dataset(settings.data)
+    example, scenes = Sampler(dataset, settings, segmenter.cropper).example(0, 0), {s.name: s for s in dataset.train}
+    halves = zip(example.scene.split(" + "), np.split(example.cut.rows, 2), strict=True)
+    codes = np.concatenate([scenes[name].open().points["code"][rows] for name, rows in halves])
+    np.testing.assert_array_equal(example.labels, dataset.classes.numbers(codes))
+    np.testing.assert_allclose(*(half[:, :2].mean(axis=0) for half in np.split(example.cut.xyz, 2)), atol=1e-4)
+
+
+def test_windows_label_as_well_as_crops_and_tiles_as_the_whole(lean_run, rooms):
+    cloud = iaf_jax.read(rooms / "val/room_0.ply")
+    truth = cloud.fields["label"]
+
+    def labels(**keys):
+        return Segmenter.load(lean_run, overrides=keys).predict(cloud.xyz, cloud.rgb).labels
+
+    by_crops, by_windows = labels(**{"eval.window": None}), labels(**{"eval.window": 1.0})
+    assert (by_crops == truth).mean() > np.bincount(truth).max() / len(truth) + 0.2
+    assert min((labels() == truth).mean(), (by_windows == truth).mean()) > (by_crops == truth).mean() - 0.05
+    for share, cuts_windows_short in ((0.6, False), (0.1, True)):
+        tiled = labels(**{"eval.window": 1.0, "eval.memory_gb": share * len(truth) * 500 / 2**30})
+        assert (tiled == by_windows).mean() > 0.8 if cuts_windows_short else (tiled == by_windows).all()
+
+
+def test_a_point_between_two_voxels_gets_their_mix():
+    xyz = np.array([[0.5, 0.5, 0.5], [1.5, 0.5, 0.5], [0.99, 0.5, 0.5], [9.5, 0.5, 0.5]])
+    rows, chances = np.array([0, 1, 3]), np.array([[0.6, 0.4], [0.1, 0.9], [0.8, 0.2]], np.float32)
+    blend = Blend(xyz, 2, 1.0, 1.0)
+    blend.add(Cut(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), np.log(chances), np.ones(3))
+    weights = 1 / (0.6**2 + (xyz[:3, :1] - xyz[:2, 0]) ** 2) ** 2
+    want = np.r_[weights @ chances[:2] / weights.sum(axis=1, keepdims=True), chances[2:]]
+    labels, confidence = blend.count()
+    assert labels.tolist() == [0, 1, 1, 0]
+    np.testing.assert_allclose(confidence, want.max(axis=1), rtol=1e-5)
+
+
+def test_the_defaults():
+    names = [load_settings(config).name for config in ("custom", "demo", "s3dis", "scannet")]
+    assert names == ["lean_small", "lean_small", "iaf_net", "iaf_net"]
