@@ -112,7 +112,7 @@ def _join_cluster(flags: argparse.Namespace) -> None:
     from iaf_jax import cluster
 
     # Gloo, which connects CPU processes, prints to standard output. Only our results may go there.
-    sys.stdout = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
+    sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
     flags.process = cluster.join(flags.coordinator, flags.processes, flags.process)
     log.setLevel(logging.ERROR if flags.process else logging.INFO)
@@ -156,7 +156,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not have a class name's letters.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax's running commentary.
+    for name in ("absl", "asyncio"):  # Orbax's running commentary, and its traceback for each array of a failed save.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
         flags.started = started
@@ -181,6 +182,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
     status = 1
+    # TensorStore reports this error for each write that outlives a failed save.
+    sys.excepthook = lambda _, error, __: "Event loop is closed" in str(error) or traceback.print_exception(error)
     try:
         status = main()
     except Exception:

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 import iaf_jax
 from iaf_jax import ops
 from iaf_jax.batching import NO_KEY, Batcher, initial_variables
-from iaf_jax.data.crops import Cropper, Cut
+from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.ground import elevation
 from iaf_jax.data.sampler import Sampler
-from iaf_jax.data.scene import Scan, Scene
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.main import main
@@ -22,8 +21,8 @@ from iaf_jax.models.lean.blocks import local_shape
 from iaf_jax.models.lean.grid import grid_geometry
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.networks import LeanOptions
-from iaf_jax.settings.schema import Augment, Crop, Optimizer, Settings, Train
-from iaf_jax.training.step import initial_state, loss_share, update
+from iaf_jax.settings.schema import Optimizer, Settings, Train
+from iaf_jax.training.step import initial_state, loss_share, tilted, update
 from tests.helpers import assert_trees_close, cloud_of_kind
 
 TINY = LeanOptions(voxel=0.3, widths=(8, 8), blocks=(1, 1), neighbors=(6, 6))
@@ -74,19 +73,6 @@ def test_elevation_follows_a_slope_and_ignores_a_table_and_a_stray():
     np.testing.assert_allclose(elevation(xyz)[1:], 0.8 * on_table[1:], atol=0.05 * 3.5)
 
 
-@pytest.mark.parametrize("degrees", [0, 10.7, 44, 89.4, 200])
-def test_an_aligned_crop_has_its_walls_along_the_axes(degrees):
-    rng, cos, sin = np.random.default_rng(0), np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    room, on_wall = rng.uniform(0, [5, 3, 3], (20_000, 3)), rng.random(20_000) < 0.4
-    room[on_wall, 1], room[~on_wall, 2] = 3, 0
-    xyz = room @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-    scene, cropper = Scene.of(Scan(xyz, {})), Cropper(Crop(voxel=0.05, align=True), ())
-    for augment, most in ((None, 0.6), (Augment(quarter_turns=1, flip=True), 2.6)):
-        cut = cropper.cut(scene, np.arange(len(scene)), np.zeros(3), rng, augment, limit=False)
-        wall = cut.xyz[on_wall[scene.points["row"][cut.rows]]]
-        assert np.ptp(wall[:, :2], axis=0).min() < 5 * np.radians(most)
-
-
 def test_where_a_crop_lies_changes_little_even_in_bfloat16():
     network, batch = tiny_batch()
     variables = initial_variables(network, batch, 0)
@@ -112,6 +98,19 @@ def test_the_dice_loss_equals_its_formula_over_the_classes_present():
     chances, truth = np.asarray(jax.nn.softmax(logits[0]))[truth >= 0], truth[truth >= 0]
     scores = [2 * chances[truth == c, c].sum() / (chances[:, c].sum() + (truth == c).sum()) for c in (0, 1)]
     assert loss(dice=2) - loss() == pytest.approx(2 * (1 - np.mean(scores)), rel=1e-4)
+
+
+def test_the_unbiased_weighted_loss_is_least_at_the_true_frequencies():
+    (network, batch), weights = tiny_batch(), np.array([1, 6, 3], "f4")
+    level = batch.geometry.levels[0]
+    counts = np.bincount(batch.labels[0, level.source[level.valid]] + 1, minlength=4)[1:]
+
+    def loss(logits, adjust):
+        logits = jax.numpy.broadcast_to(logits, (1, 90, 3))
+        return loss_share(network, adjust(Output(logits, logits, {}, 0, {})), batch.geometry, batch.labels, weights)
+
+    slope = partial(jax.grad(loss), np.log(counts + 1e-9).astype("f4"))
+    assert np.abs(slope(partial(tilted, class_weights=weights))).max() < 1e-5 < 0.1 < np.abs(slope(lambda x: x)).max()
 
 
 def test_averaged_weights_are_the_moving_average_of_the_plain_run():

@@ -7,7 +7,6 @@ from iaf_jax.settings.schema import Augment
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _USUALLY = 0.95  # The chance of the distortions that a recipe applies to nearly every crop.
-_ASKEW = np.radians(2)  # No building is quite square.
 _MOST_NOISE_CELLS = 2**22
 
 
@@ -16,27 +15,15 @@ def move(xyz: Float[np.ndarray, "n 3"], augment: Augment, rng: np.random.Generat
     if augment.elastic and rng.random() < _USUALLY:
         for cell, magnitude in augment.elastic:
             xyz = xyz + magnitude * _smooth_noise(xyz / cell, rng)
-    angle = rng.uniform(0, 2 * np.pi) if augment.rotate else 0
-    if augment.quarter_turns and rng.random() < augment.quarter_turns:
-        angle += rng.uniform(-_ASKEW, _ASKEW) - angle % (np.pi / 2)
-    matrix = _turn(0, 1, angle)
+    matrix = _turn(0, 1, rng.uniform(0, 2 * np.pi) if augment.rotate else 0)
     if augment.flip and rng.random() < 0.5:
         matrix[0] *= -1
     if augment.tilt:
         about_x, about_y = rng.uniform(-augment.tilt, augment.tilt, 2)
         matrix = matrix @ _turn(1, 2, about_x) @ _turn(2, 0, about_y)
     matrix *= rng.uniform(1 - augment.scale, 1 + augment.scale, 3 if augment.stretch else 1)
-    xyz = _transformed(xyz, matrix)
+    xyz = np.einsum("an,ab->bn", xyz.T, matrix).T  # Not BLAS, whose idle threads would spin on XLA's cores.
     return xyz + augment.noise * rng.standard_normal(xyz.shape).clip(-4, 4) if augment.noise else xyz
-
-
-def turned(xyz: Float[np.ndarray, "n 3"], angle: float) -> Float[np.ndarray, "n 3"]:
-    """About the z axis, so that what ran at `angle` runs along x."""
-    return _transformed(xyz, _turn(0, 1, -angle))
-
-
-def _transformed(xyz: Float[np.ndarray, "n 3"], matrix: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "n 3"]:
-    return np.einsum("an,ab->bn", xyz.T, matrix).T  # Not BLAS, whose idle threads would spin on XLA's cores.
 
 
 def _turn(a: int, b: int, angle: float) -> Float[np.ndarray, "3 3"]:

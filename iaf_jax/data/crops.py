@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from iaf_jax.data import augment as augmentation
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.ground import elevation
-from iaf_jax.data.heading import heading
 from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.settings.schema import Augment, Crop
 
@@ -115,8 +114,6 @@ class Cropper(NamedTuple):
         if crop.origin == "floor":
             origin[2] = floor
         xyz = (source - origin) / self.scale
-        if crop.align and crop.voxel:
-            xyz = augmentation.turned(xyz, heading(xyz, crop.voxel))
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
         if crop.voxel and thin:
@@ -167,7 +164,6 @@ def _encode(
     if name == "returns":  # Whether the pulse went on, and how often it split.
         number, count = values.T.astype(np.float32)
         return np.stack([(number < count) - 0.5, count.clip(1, 5) / 4 - 0.75], axis=1)
-    if name == "normals":  # Their sign is arbitrary and their heading turns with the crop, but their tilt is neither.
         return np.abs(values[:, 2:]) - 0.5
     _, numbers, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(

@@ -74,13 +74,7 @@ class Protocol(NamedTuple):
         self, scene: Scene, rows: np.ndarray, center: np.ndarray, rng: np.random.Generator, **options: bool
     ) -> Cut:
         trained = self.augment if self.turn else None
-        moves = trained and Augment(
-            rotate=trained.rotate,
-            quarter_turns=float(trained.quarter_turns > 0),
-            flip=trained.flip,
-            scale=trained.scale / 2,
-            color_jitter=0,
-        )
+        moves = trained and Augment(rotate=trained.rotate, flip=trained.flip, scale=trained.scale / 2, color_jitter=0)
         return self.cropper.cut(scene, rows, center, rng, moves, **options)
 
     def _plan(self, scene: Scene) -> Iterator[Job]:

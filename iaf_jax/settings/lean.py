@@ -17,12 +17,12 @@ def lean_recipe(small: bool, scannet: bool, with_iaf: bool) -> Settings:
 
 def _for_a_cpu() -> Settings:
     model = LeanOptions(voxel=0.05, widths=(32, 48, 80, 96, 96), blocks=(1, 2, 2, 2, 2), neighbors=(11, 13, 13, 13, 13))
-    crop = Crop(size=4.0, voxel=model.voxel, spacings=1.5, points=6144, keep="nearest", origin="floor")
+    crop = Crop(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
     return Settings(
         name="",
         model=model,
         crop=replace(crop, extras=("elevation",), scenes="by_size", buckets=1),
-        augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
+        augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1, mix=0.6),
         optimizer=Optimizer(kind="muon", rate=0.007, schedule="cosine", warmup=0.05, weight_decay=0.1),
         train=Train(
             batch_size=2,
@@ -31,6 +31,7 @@ def _for_a_cpu() -> Settings:
             validations=1,
             label_smoothing=0.1,
             class_balance=0.5,
+            unbiased=True,
             dice=1,
         ),
         eval=Eval(paper="whole", window=8.0),
@@ -40,7 +41,7 @@ def _for_a_cpu() -> Settings:
 def _for_a_gpu(scannet: bool) -> Settings:
     """The CPU recipe at DeLA's scale of points and steps, with the stronger augmentation that long runs need."""
     small, voxel, points = _for_a_cpu(), 0.02 if scannet else 0.04, 80_000 if scannet else 30_000
-    augment = replace(small.augment, scale=0.2, auto_contrast=0.2, channel_drop=0.2, mix=0.5 if scannet else 0.2)
+    augment = replace(small.augment, scale=0.2, auto_contrast=0.2, channel_drop=0.2)
     return replace(
         small,
         model=LeanOptions(voxel=voxel, drop_path=0.1),

@@ -36,7 +36,6 @@ class Crop(Section, frozen=True):
     keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
     replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
     origin: Literal["mean", "floor", "corner"] = "mean"
-    align: bool = False  # Turn each crop so that its walls run along the axes. It needs a `voxel`.
     extras: tuple[Literal["one", "height", "elevation", "xyz"], ...] = ()  # Features besides the channels.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
     min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
@@ -46,7 +45,6 @@ class Crop(Section, frozen=True):
 
 class Augment(Section, frozen=True):
     rotate: bool = True  # By any angle about z.
-    quarter_turns: Share = 0.0  # The chance that the turn is by right angles, which keeps a crop aligned.
     tilt: NonNegative = 0.0  # Up to this many radians about x and y.
     flip: bool = False
     scale: Rate = 0.0  # Lengths are multiplied by 1 ± this ...
@@ -91,6 +89,7 @@ class Train(Section, frozen=True):
     dice: NonNegative = 0.0  # The weight of a soft Dice loss beside the cross-entropy.
     init_from: str = ""  # A run whose weights to start from.
     class_balance: Share = 0.0  # A class's loss is weighted by its frequency to the power of minus this.
+    unbiased: bool = False  # Those weights shape what is learned, but do not tilt predictions towards rare classes.
 
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:

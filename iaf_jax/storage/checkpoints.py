@@ -23,7 +23,8 @@ def _score(metrics: dict[str, float]) -> float:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).splitlines()[0][:200] if str(error) else repr(error)
+    """TensorStore's messages go through several quoted paths before they come to it."""
+    return str(error).splitlines()[0].rsplit('": ', 1)[-1][:200] if str(error) else repr(error)
 
 
 class Checkpoints:

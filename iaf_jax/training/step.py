@@ -69,6 +69,14 @@ def loss_share(
     return cross_entropy(output.logits, 0) + initial + sum(stages) + overlap + output.penalty
 
 
+def tilted(output: Output, class_weights: Float[Array, " classes"]) -> Output:
+    """A weighted loss wants each probability multiplied by its weight. Done here, the network need not learn it."""
+    tilt = partial(jax.tree.map, lambda logits: logits + jnp.log(class_weights)[None, None])
+    return output._replace(
+        logits=tilt(output.logits), aux_logits=tilt(output.aux_logits), initial_logits=tilt(output.initial_logits)
+    )
+
+
 def _dice_share(network: Network, logits: Float[Array, "batch n classes"], truth: Int[Array, "batch n"]) -> Array:
     """One less the soft Dice score, averaged over the classes in the global batch. Like mIoU, it ignores their size."""
     labelled = (truth != IGNORED)[..., None]
@@ -96,7 +104,8 @@ def update(
         variables = state.variables | {"params": params}
         output, statistics = network.apply(variables, batch.features, geometry, True, mutable="batch_stats")
         smoothing, dice = settings.train.label_smoothing, settings.train.dice
-        loss = loss_share(network, output, geometry, batch.labels, class_weights, smoothing, dice)
+        scored = tilted(output, class_weights) if settings.train.unbiased else output
+        loss = loss_share(network, scored, geometry, batch.labels, class_weights, smoothing, dice)
         return loss, (output.logits, statistics)
 
     (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
