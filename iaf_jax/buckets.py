@@ -8,7 +8,7 @@ Bucket = tuple[int, ...]
 Ladder = tuple[Bucket, ...]  # Each bucket holds the one before it.
 
 _WORTH_COMPILING = 0.02  # One more bucket must save this share of the rows.
-_GROWTH = 1.5
+_GROWTH = 1.25
 _HEADROOM = 0.995  # The top bucket fits this share of the sample at each level, so that one outlier cannot size it.
 
 

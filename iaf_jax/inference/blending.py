@@ -6,6 +6,7 @@ from jaxtyping import Float, Float32, Int32
 from iaf_jax import kdtree, ops
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.scene import take_positions
+from iaf_jax.prefetch import prefetch, usable_cores
 
 
 class Blend:
@@ -25,9 +26,10 @@ class Blend:
         chances = np.exp(log_probabilities[: len(cut.rows)])
         counts = _keep_disputed(around, _winners(chances)[0])
         lists = (around, counts, take_positions(self._xyz, cut.rows).T)
-        _blend(
-            self._xyz, cut.members, cut.slots, lists, chances, weights.astype(np.float32), self._softening, self._sums
-        )
+        shared = (lists, chances, weights.astype(np.float32), self._softening, self._sums)
+        # No point is a member twice, so threads never write the same row.
+        parts = zip(*(np.array_split(values, usable_cores()) for values in (cut.members, cut.slots)), strict=True)
+        list(prefetch(lambda part: _blend(self._xyz, *part, *shared), parts))
 
     def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
         """Each point's class and its probability."""

@@ -61,7 +61,11 @@ class Protocol(NamedTuple):
         return described | {"fill": self.fill, "crop_size": crop.size, "crop_points": crop.points, "voxel": crop.voxel}
 
     def plan(self, scene: Scene) -> Iterator[Job]:
-        return chain.from_iterable(self._replace(turn=turn)._plan(scene) for turn in range(self.settings.augmentations))
+        turns = [self._replace(turn=turn) for turn in range(self.settings.augmentations)]
+        if self.window:
+            centers = window_centers(scene.points["xyz"], self.window)
+            return (partial(turn._window, scene, center) for center in centers for turn in turns)
+        return chain.from_iterable(turn._plan(scene) for turn in turns)
 
     @property
     def _stride(self) -> float:
@@ -83,8 +87,6 @@ class Protocol(NamedTuple):
             raise UserError(
                 f"`eval.stride` must be under `crop.size`, {self.cropper.metric.size}, or crops would leave gaps."
             )
-        if self.window:
-            return (partial(self._window, scene, center) for center in window_centers(xyz, self.window))
         if self.kind == "whole":
             rng = self._rng(0)
             return iter([lambda: [self._cut(scene, np.arange(len(scene)), xyz.mean(axis=0), rng, limit=False)]])

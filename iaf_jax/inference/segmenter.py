@@ -5,7 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,7 +170,7 @@ class Segmenter:
             log.info("%s has no %s, so it is labelled without.", name, " or ".join(absent))
         with tqdm(desc="Labelling", total=count, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
             for scan, rows, owned, whole in tiles:
-                if np.isfinite(scan.xyz).all(axis=1).any():
+                if np.logical_and.reduce(np.isfinite(scan.xyz.T, order="C")).any():
                     channels = {key: values for key, values in scan.channels.items() if key not in absent}
                     scene = Scene.of(scan._replace(channels=channels), whole)
                     if not vouched:
@@ -217,22 +217,15 @@ class Segmenter:
         """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
         usual = 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])
         size = parallel.round_up_to_devices(self.settings.eval.batch_size or usual)
-        waiting: dict[Bucket, list[tuple[Cut, Batch]]] = defaultdict(list)
-
-        def flush(bucket: Bucket) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
-            cuts, clouds = zip(*waiting.pop(bucket), strict=True)
-            results = parallel.unshard(
-                self._forward(detailed)(self.variables, parallel.deal(self.batcher.stack(clouds, size)))
-            )
+        started = (
+            (cuts, self._forward(detailed)(self.variables, parallel.deal(self.batcher.stack(clouds, size))))
+            for cuts, clouds in _by_bucket(chain.from_iterable(prefetch(self.prepare, jobs)), size)
+        )
+        # Each batch is started before the last one's results are read, so that the device works while votes are added.
+        for (cuts, results), _ in pairwise(chain(started, [((), None)])):
+            results = parallel.unshard(results)
             for number, cut in enumerate(cuts):
                 yield cut, {name: values[number] for name, values in results.items()}
-
-        for cut, cloud in chain.from_iterable(prefetch(self.prepare, jobs)):
-            waiting[cloud.capacities].append((cut, cloud))
-            if len(waiting[cloud.capacities]) == size:
-                yield from flush(cloud.capacities)
-        for bucket in list(waiting):
-            yield from flush(bucket)
 
     def prepare(self, job: Job) -> list[tuple[Cut, Batch]]:
         return [fitted for cut in job() for fitted in self._fit(cut)]
@@ -246,3 +239,13 @@ class Segmenter:
         half = min(len(along) - 1, int(np.ceil(0.6 * len(along))))
         for part in (along[:half], along[-half:]):
             yield from self._fit(cut.select(np.sort(part)))
+
+
+def _by_bucket(crops: Iterable[tuple[Cut, Batch]], size: int) -> Iterator[tuple[tuple[Cut, ...], tuple[Batch, ...]]]:
+    """Groups of up to `size` that share a bucket."""
+    waiting: dict[Bucket, list[tuple[Cut, Batch]]] = defaultdict(list)
+    for cut, cloud in crops:
+        waiting[cloud.capacities].append((cut, cloud))
+        if len(waiting[cloud.capacities]) == size:
+            yield tuple(zip(*waiting.pop(cloud.capacities), strict=True))  # type: ignore[misc]
+    yield from (tuple(zip(*group, strict=True)) for group in waiting.values())  # type: ignore[misc]

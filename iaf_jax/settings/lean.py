@@ -34,7 +34,7 @@ def _for_a_cpu() -> Settings:
             unbiased=True,
             dice=1,
         ),
-        eval=Eval(paper="whole", window=8.0),
+        eval=Eval(paper="whole", window=8.0, augmentations=2),
     )
 
 
