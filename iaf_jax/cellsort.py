@@ -17,7 +17,8 @@ def sort_cells(cells: Int[np.ndarray, "n d"]) -> tuple[Int64[np.ndarray, " n"], 
         axes, low, bits = np.unique(cells, axis=0, return_inverse=True)[1].reshape(1, -1), low[:1] * 0, bits[:1] * 0
     # With the row in its lowest bits, a plain sort of one key is stable and several times faster than an argsort.
     keys = _pack(axes, low, bits, row_bits)
-    keys.sort()
+    if (keys[1:] < keys[:-1]).any():  # A thinned crop comes sorted.
+        keys.sort()
     places = keys >> row_bits
     return keys & ((1 << row_bits) - 1), np.concatenate([[True], places[1:] != places[:-1]])
 

@@ -30,7 +30,9 @@ def room(rooms):
 def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
     votes = Votes(np.array([[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [0.9, 0, 0]]), 2, 1, None)
     said = np.log(np.array([[0.1, 0.9], [0.6, 0.4], [0.6, 0.4], [0.8, 0.2]], np.float32))
-    votes.add(Cut(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), said, np.ones(4))
+    votes.add(
+        Cut(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), {"log_probabilities": said}, np.ones(4)
+    )
     labels, confidence = votes.count()
     assert labels.tolist() == [1, 0, 0, 0]
     np.testing.assert_allclose(confidence, [softmax(said[:3].mean(axis=0))[1], 0.8, 0.8, 0.8], rtol=1e-5)

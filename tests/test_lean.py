@@ -165,8 +165,9 @@ def test_windows_label_as_well_as_crops_and_tiles_as_the_whole(lean_run, rooms):
 def test_a_point_between_two_voxels_gets_their_mix():
     xyz = np.array([[0.5, 0.5, 0.5], [1.5, 0.5, 0.5], [0.99, 0.5, 0.5], [9.5, 0.5, 0.5]])
     rows, chances = np.array([0, 1, 3]), np.array([[0.6, 0.4], [0.1, 0.9], [0.8, 0.2]], np.float32)
-    blend = Blend(xyz, 2, 1.0, 1.0)
-    blend.add(Cut(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), np.log(chances), np.ones(3))
+    blend = Blend(xyz, 2, 1.0)
+    results = {"log_probabilities": np.log(chances), "neighbors": np.array([[0, 1, -1], [1, 0, -1], [2, -1, -1]])}
+    blend.add(Cut(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), results, np.ones(3))
     weights = 1 / (0.6**2 + (xyz[:3, :1] - xyz[:2, 0]) ** 2) ** 2
     want = np.r_[weights @ chances[:2] / weights.sum(axis=1, keepdims=True), chances[2:]]
     labels, confidence = blend.count()

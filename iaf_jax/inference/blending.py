@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int32
 
-from iaf_jax import kdtree, ops
+from iaf_jax import kdtree
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.scene import take_positions
 from iaf_jax.prefetch import prefetch, usable_cores
@@ -12,21 +12,14 @@ from iaf_jax.prefetch import prefetch, usable_cores
 class Blend:
     """Each point mixes the probabilities of the voxels around it by distance, and adds them up over its windows."""
 
-    def __init__(self, xyz: Float[np.ndarray, "n 3"], classes: int, voxel: float, scale: float) -> None:
-        """`voxel` is in the crops' units, of which one is `scale` metres."""
-        self._xyz, self._voxel, self._softening = xyz, voxel, (0.6 * voxel * scale) ** 2
+    def __init__(self, xyz: Float[np.ndarray, "n 3"], classes: int, voxel: float) -> None:
+        self._xyz, self._softening = xyz, (0.6 * voxel) ** 2
         self._sums = np.zeros((len(xyz), classes), np.float32)
 
-    def add(
-        self, cut: Cut, log_probabilities: Float[np.ndarray, "capacity classes"], weights: Float[np.ndarray, " n"]
-    ) -> None:
-        # Thinning leaves one point in each voxel, in the voxels' order, which is what `kernel_map` takes.
-        everywhere = np.ones(len(cut.rows), bool)
-        around = ops.kernel_map(ops.cells_at(cut.xyz, everywhere, self._voxel), everywhere, size=3)
-        chances = np.exp(log_probabilities[: len(cut.rows)])
-        counts = _keep_disputed(around, _winners(chances)[0])
-        lists = (around, counts, take_positions(self._xyz, cut.rows).T)
-        shared = (lists, chances, weights.astype(np.float32), self._softening, self._sums)
+    def add(self, cut: Cut, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
+        chances, around = np.exp(results["log_probabilities"][: len(cut.rows)]), results["neighbors"]
+        voxels = (take_positions(self._xyz, cut.rows).T, around, _disputed(around, _winners(chances)[0]))
+        shared = (voxels, chances, weights.astype(np.float32), self._softening, self._sums)
         # No point is a member twice, so threads never write the same row.
         parts = zip(*(np.array_split(values, usable_cores()) for values in (cut.members, cut.slots)), strict=True)
         list(prefetch(lambda part: _blend(self._xyz, *part, *shared), parts))
@@ -37,18 +30,13 @@ class Blend:
 
 
 @kdtree.kernel
-def _keep_disputed(around: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Moves each voxel's neighbours to the front and counts them. If all share its label it needs none."""
-    counts = np.zeros(len(labels), np.int64)
+def _disputed(around: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether a voxel has a neighbour with another label. If not, mixing could not change its points' class."""
+    disputed = np.zeros(len(labels), np.bool_)
     for slot in range(len(labels)):
-        count, disputed = 0, False
-        for tap in range(around.shape[1]):
-            around[slot, count] = other = around[slot, tap]
-            count += other < len(labels)
-        for place in range(count):
-            disputed |= labels[around[slot, place]] != labels[slot]
-        counts[slot] = count * disputed
-    return counts
+        for place in range(around.shape[1]):
+            disputed[slot] |= (around[slot, place] >= 0) & (labels[around[slot, place]] != labels[slot])
+    return disputed
 
 
 @kdtree.kernel
@@ -56,25 +44,26 @@ def _blend(
     xyz: np.ndarray,
     members: np.ndarray,
     slots: np.ndarray,
-    lists: tuple[np.ndarray, np.ndarray, np.ndarray],
+    voxels: tuple[np.ndarray, np.ndarray, np.ndarray],
     chances: np.ndarray,
     weights: np.ndarray,
     softening: float,
     sums: np.ndarray,
 ) -> None:
-    around, counts, voxels = lists
-    x, y, z, shares = voxels[0], voxels[1], voxels[2], np.empty(around.shape[1], np.float32)
+    positions, around, disputed = voxels
+    x, y, z, shares = positions[0], positions[1], positions[2], np.empty(around.shape[1], np.float32)
     for member in range(len(members)):
         row, slot, total = members[member], slots[member], np.float32(0)
-        if not counts[slot]:
+        if not disputed[slot]:
             for column in range(sums.shape[1]):
                 sums[row, column] += weights[slot] * chances[slot, column]
-        for place in range(counts[slot]):
+            continue
+        for place in range(len(shares)):
             other = around[slot, place]
             gap = (xyz[row, 0] - x[other]) ** 2 + (xyz[row, 1] - y[other]) ** 2 + (xyz[row, 2] - z[other]) ** 2
-            shares[place] = (softening / (softening + gap)) ** 2
+            shares[place] = (other >= 0) * (softening / (softening + gap)) ** 2
             total += shares[place]
-        for place in range(counts[slot]):
+        for place in range(len(shares)):
             share, other = weights[slot] * shares[place] / total, around[slot, place]
             for column in range(sums.shape[1]):
                 sums[row, column] += share * chances[other, column]

@@ -110,8 +110,8 @@ class Protocol(NamedTuple):
 
     def ballot(self, scene: Scene, classes: int) -> Blend | Votes:
         """What turns the crops' results into a label for each point."""
-        if self.window and (voxel := self.cropper.crop.voxel):
-            return Blend(scene.points["xyz"], classes, voxel, self.cropper.scale)
+        if self.window and (voxel := self.cropper.metric.voxel):
+            return Blend(scene.points["xyz"], classes, voxel)
         return Votes(scene.points["xyz"], classes, self.fill, self.spacing)
 
     def vote_weights(self, cut: Cut) -> Float[np.ndarray, " n"]:

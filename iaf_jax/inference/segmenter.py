@@ -69,7 +69,8 @@ class Segmenter:
         self.required_channels = settings.required_channels(manifest.channels)
         unread = settings.needs_regions and not self.settings.needs_regions
         self.batcher = Batcher(self.network, self.cropper.feature_width - unread, settings.geometry)
-        self._forward = cache(lambda detailed: parallel.map_forward(partial(forward, self.network, detailed=detailed)))
+        label = partial(forward, self.network, neighbors=bool(settings.eval.window))
+        self._forward = cache(lambda detailed: parallel.map_forward(partial(label, detailed=detailed)))
 
     @staticmethod
     def load(
@@ -208,7 +209,7 @@ class Segmenter:
             [partial(needed_cuts, job) for job in protocol.plan(scene)], "Crops", leave=False, delay=2, disable=None
         )
         for cut, results in self.run(jobs, detailed):
-            votes.add(cut, results["log_probabilities"], protocol.vote_weights(cut))
+            votes.add(cut, results, protocol.vote_weights(cut))
             if watcher:
                 watcher(cut, results)
         return votes.count()

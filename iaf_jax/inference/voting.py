@@ -16,14 +16,9 @@ class Votes:
         self._xyz, self._fill, self._spacing = xyz, fill, spacing
         self._sums = np.zeros((len(xyz), classes + 1), np.float32)  # Weighted log-probabilities, then the weight.
 
-    def add(
-        self,
-        cut: Cut,
-        log_probabilities: Float[np.ndarray, "capacity classes"],
-        weights: Float[np.ndarray, " filled"],
-    ) -> None:
+    def add(self, cut: Cut, results: dict[str, np.ndarray], weights: Float[np.ndarray, " filled"]) -> None:
         """Gives each row its slot's vote. A point that was drawn twice votes twice."""
-        _add_rows(self._sums, cut.members, cut.slots, log_probabilities, weights.astype(np.float32))
+        _add_rows(self._sums, cut.members, cut.slots, results["log_probabilities"], weights.astype(np.float32))
 
     def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
         """Each point's class and its probability."""
