@@ -182,8 +182,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
     status = 1
-    # TensorStore reports this error for each write that outlives a failed save.
-    sys.excepthook = lambda _, error, __: "Event loop is closed" in str(error) or traceback.print_exception(error)
     try:
         status = main()
     except Exception:

@@ -4,6 +4,7 @@ Each is cut down to two or three thin levels with all its switches left as they 
 size then come out the same, and are checked once.
 """
 
+import re
 from functools import cache, partial
 
 import jax
@@ -134,7 +135,7 @@ def check_lowering(options, optimizer):
     state = jax.eval_shape(partial(initial_state, network, settings), batch, 0)
     program = jax.export.export(jax.jit(compile_update(network, settings)), platforms=("cuda", "tpu"))
     text = program(state, parallel.shard(batch), np.ones(CLASSES, "f4"), 0).mlir_module()
-    assert "all_reduce" in text and "all_gather" not in text and "callback" not in text
+    assert "stablehlo.all_reduce" in text and not re.search(r"stablehlo\.all_gather|@\w*callback|host_transfer", text)
 
 
 @pytest.mark.slow

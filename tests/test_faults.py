@@ -40,7 +40,8 @@ def test_a_full_disk_stops_the_run_and_it_resumes(trained_run, rooms, tmp_path):
     wait_for((tmp_path / "checkpoints/25").exists, process)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (8000, 8000))  # Room for the logs, but not for weights.
     log = process.communicate()[1]
-    assert process.returncode == 1 and "free some space" in log and "Traceback" not in log, log
+    # TensorStore prints tracebacks of its own for the writes that outlive the failed save.
+    assert process.returncode == 1 and "free some space" in log and 'iaf_jax/main.py"' not in log, log
     resumed = launch(*train_arguments(rooms, tmp_path))
     assert "resumed from step" in resumed.communicate()[1]
     assert_same_run(tmp_path, trained_run)

@@ -121,7 +121,7 @@ def update(
         params, optimizer = optax.tree.sub(params, lead), (optimizer, lead)
     finite = jnp.isfinite(loss) & jnp.isfinite(norm)
     # Flax returns an empty `batch_stats` for a network that has none, which would change the state's structure.
-    variables = {name: params if name == "params" else statistics[name] for name in state.variables}
+    variables = {name: statistics.get(name, old) for name, old in state.variables.items()} | {"params": params}
     state = optax.tree.where(finite, State(variables, optimizer), state)
     return state, StepMetrics(loss, correct, labelled, rate, norm, finite)
 
