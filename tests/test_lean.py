@@ -8,10 +8,10 @@ from msgspec.structs import replace
 import iaf_jax
 from iaf_jax import ops
 from iaf_jax.batching import NO_KEY, Batcher, initial_variables
-from iaf_jax.data.crops import Cut
+from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.ground import elevation
-from iaf_jax.data.sampler import Sampler
+from iaf_jax.data.sampler import Example, Sampler, overlaid
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.main import main
@@ -21,7 +21,7 @@ from iaf_jax.models.lean.blocks import local_shape
 from iaf_jax.models.lean.grid import grid_geometry
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.networks import LeanOptions
-from iaf_jax.settings.schema import Optimizer, Settings, Train
+from iaf_jax.settings.schema import Crop, Optimizer, Settings, Train
 from iaf_jax.training.step import initial_state, loss_share, tilted, update
 from tests.helpers import assert_trees_close, cloud_of_kind
 
@@ -145,6 +145,13 @@ def test_a_mixed_crop_keeps_each_points_label(lean_run, rooms):
     codes = np.concatenate([scenes[name].open().points["code"][rows] for name, rows in halves])
     np.testing.assert_array_equal(example.labels, dataset.classes.numbers(codes))
     np.testing.assert_allclose(*(half[:, :2].mean(axis=0) for half in np.split(example.cut.xyz, 2)), atol=1e-4)
+
+
+def test_mixed_crops_keep_their_supplied_regions_apart():
+    rows, regions = np.arange(3), np.array([[0], [0], [1]], "f4")
+    example = Example(Cut(np.eye(3, dtype="f4"), regions, rows, rows * 1.0, rows, rows), rows, NO_KEY, "")
+    mixed = overlaid(example, example, Cropper(Crop(points=8), ("region",)))
+    assert mixed.cut.features[:, 0].tolist() == [0, 0, 2, 1, 1, 3]
 
 
 def test_windows_label_as_well_as_crops_and_tiles_as_the_whole(lean_run, rooms):

@@ -27,6 +27,16 @@ class Example(NamedTuple):
         return self._replace(cut=self.cut.select(kept), labels=self.labels[kept])
 
 
+def overlaid(first: Example, second: Example, cropper: Cropper) -> Example:
+    """The middles of two crops in one space, so that objects turn up outside their usual surroundings."""
+    first, second = (each.shrunk(max(1, cropper.crop.points // 2)) for each in (first, second))
+    apart = (first.cut.xyz.mean(axis=0) - second.cut.xyz.mean(axis=0)) * np.array([1, 1, 0], np.float32)
+    cut = first.cut.joined(second.cut._replace(xyz=second.cut.xyz + apart))
+    if "region" in cropper.channels:  # Each crop numbers its regions from 0, largest first. They take turns.
+        cut.features[:, -1] = 2 * cut.features[:, -1] + (np.arange(len(cut.rows)) >= len(first.labels))
+    return Example(cut, np.r_[first.labels, second.labels], first.key, f"{first.scene} + {second.scene}")
+
+
 class Sampler:
     def __init__(self, dataset: Dataset, settings: Settings, cropper: Cropper) -> None:
         self._dataset, self._settings, self._cropper = dataset, settings, cropper
@@ -36,14 +46,7 @@ class Sampler:
     def example(self, step: int, position: int, attempt: int = 0) -> Example:
         rng, mix = np.random.default_rng([self._settings.seed, step, position, attempt]), self._settings.augment.mix
         example = self._draw(rng)
-        return self._overlaid(example, self._draw(rng)) if mix and rng.random() < mix else example
-
-    def _overlaid(self, first: Example, second: Example) -> Example:
-        """The middles of two crops in one space, so that objects turn up outside their usual surroundings."""
-        first, second = (each.shrunk(max(1, self._cropper.crop.points // 2)) for each in (first, second))
-        apart = (first.cut.xyz.mean(axis=0) - second.cut.xyz.mean(axis=0)) * np.array([1, 1, 0], np.float32)
-        cut = first.cut.joined(second.cut._replace(xyz=second.cut.xyz + apart))
-        return Example(cut, np.r_[first.labels, second.labels], first.key, f"{first.scene} + {second.scene}")
+        return overlaid(example, self._draw(rng), self._cropper) if mix and rng.random() < mix else example
 
     def _draw(self, rng: np.random.Generator) -> Example:
         dataset, augment, cropper = self._dataset, self._settings.augment, self._cropper

@@ -19,10 +19,14 @@ class Blend:
     def add(self, cut: Cut, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
         chances, around = np.exp(results["log_probabilities"][: len(cut.rows)]), results["neighbors"]
         voxels = (take_positions(self._xyz, cut.rows).T, around, _disputed(around, _winners(chances)[0]))
-        shared = (voxels, chances, weights.astype(np.float32), self._softening, self._sums)
+        weights = weights.astype(np.float32)
+
+        def add_part(part: tuple[np.ndarray, np.ndarray]) -> None:
+            _blend(self._xyz, part[0], part[1], voxels, chances, weights, self._softening, self._sums)
+
         # No point is a member twice, so threads never write the same row.
-        parts = zip(*(np.array_split(values, usable_cores()) for values in (cut.members, cut.slots)), strict=True)
-        list(prefetch(lambda part: _blend(self._xyz, *part, *shared), parts))
+        members, slots = (np.array_split(values, usable_cores()) for values in (cut.members, cut.slots))
+        list(prefetch(add_part, zip(members, slots, strict=True)))
 
     def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
         """Each point's class and its probability."""

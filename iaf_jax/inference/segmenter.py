@@ -218,12 +218,12 @@ class Segmenter:
         """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
         usual = 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])
         size = parallel.round_up_to_devices(self.settings.eval.batch_size or usual)
-        started = (
+        started: Iterator[tuple[list[Cut], Any]] = (
             (cuts, self._forward(detailed)(self.variables, parallel.deal(self.batcher.stack(clouds, size))))
             for cuts, clouds in _by_bucket(chain.from_iterable(prefetch(self.prepare, jobs)), size)
         )
         # Each batch is started before the last one's results are read, so that the device works while votes are added.
-        for (cuts, results), _ in pairwise(chain(started, [((), None)])):
+        for (cuts, results), _ in pairwise(chain(started, [([], {})])):
             results = parallel.unshard(results)
             for number, cut in enumerate(cuts):
                 yield cut, {name: values[number] for name, values in results.items()}
@@ -242,11 +242,13 @@ class Segmenter:
             yield from self._fit(cut.select(np.sort(part)))
 
 
-def _by_bucket(crops: Iterable[tuple[Cut, Batch]], size: int) -> Iterator[tuple[tuple[Cut, ...], tuple[Batch, ...]]]:
+def _by_bucket(crops: Iterable[tuple[Cut, Batch]], size: int) -> Iterator[tuple[list[Cut], list[Batch]]]:
     """Groups of up to `size` that share a bucket."""
-    waiting: dict[Bucket, list[tuple[Cut, Batch]]] = defaultdict(list)
+    waiting: dict[Bucket, tuple[list[Cut], list[Batch]]] = defaultdict(lambda: ([], []))
     for cut, cloud in crops:
-        waiting[cloud.capacities].append((cut, cloud))
-        if len(waiting[cloud.capacities]) == size:
-            yield tuple(zip(*waiting.pop(cloud.capacities), strict=True))  # type: ignore[misc]
-    yield from (tuple(zip(*group, strict=True)) for group in waiting.values())  # type: ignore[misc]
+        cuts, clouds = waiting[cloud.capacities]
+        cuts.append(cut)
+        clouds.append(cloud)
+        if len(cuts) == size:
+            yield waiting.pop(cloud.capacities)
+    yield from waiting.values()
