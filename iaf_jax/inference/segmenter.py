@@ -223,8 +223,9 @@ class Segmenter:
             for cuts, clouds in _by_bucket(chain.from_iterable(prefetch(self.prepare, jobs)), size)
         )
         # Each batch is started before the last one's results are read, so that the device works while votes are added.
-        for (cuts, results), _ in pairwise(chain(started, [([], {})])):
-            results = parallel.unshard(results)
+        end: tuple[list[Cut], Any] = ([], None)
+        for (cuts, on_devices), _ in pairwise(chain(started, [end])):
+            results = parallel.unshard(on_devices)
             for number, cut in enumerate(cuts):
                 yield cut, {name: values[number] for name, values in results.items()}
 
