@@ -164,8 +164,7 @@ def _encode(
     if name == "returns":  # Whether the pulse went on, and how often it split.
         number, count = values.T.astype(np.float32)
         return np.stack([(number < count) - 0.5, count.clip(1, 5) / 4 - 0.75], axis=1)
+    if name == "normals":  # Their sign is arbitrary and their heading turns with the crop, but their tilt is neither.
         return np.abs(values[:, 2:]) - 0.5
     _, numbers, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(
-        -1, 1
-    )  # Regions, renumbered from the largest.
+    return np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(-1, 1)  # Regions, from the largest.
