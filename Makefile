@@ -19,11 +19,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# PEERS is the Python of an environment with benchmarks/peers/requirements.txt. SCAN is a labelled room.
-bench: .venv/installed-dev
-	for name in ops iaf_net backbones memory ipbm files; do \
-		$(BIN)/python -m benchmarks.$$name $(if $(PEERS),--peers=$(PEERS)) $(if $(SCAN),--scan=$(SCAN)) || exit 1; \
-	done
+# Installs the peers in an environment of their own, unless PEERS names another Python or is empty.
+PEERS ?= .venv-peers/bin/python
+bench: .venv/installed-dev $(if $(filter .venv-peers/%,$(PEERS)),.venv-peers/installed)
+	$(BIN)/python -m benchmarks $(if $(PEERS),--peers=$(PEERS)) $(FLAGS)
+
+.venv-peers/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --disable-pip-version-check -e '.[peers]'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import iaf_jax
-from benchmarks.common import run_command, show
+from benchmarks.measure import cost_of_command
+from benchmarks.table import duration
 from benchmarks.timing import best_seconds
 
 
@@ -25,4 +26,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         largest = max(flags.scans, key=lambda scan: scan.stat().st_size)
         command = ("predict", f"--workdir={flags.workdir}", f"--output={scratch}", largest)
-        show(f"A later `predict` process, {largest.name}", min(run_command(*command)[0] for _ in range(3)))
+        seconds = min(cost_of_command(*command).seconds for _ in range(3))
+        print(f"A later `predict` process, {largest.name}: {duration(seconds)}")

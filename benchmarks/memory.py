@@ -3,12 +3,12 @@
 Nothing runs. The analysis is of the program for this machine's platform, with geometry inside the step.
 """
 
+import argparse
 from functools import partial
 
 import jax
 import numpy as np
 
-from benchmarks.common import parser
 from iaf_jax.batching import Batcher
 from iaf_jax.data.crops import Cropper
 from iaf_jax.models import build_network
@@ -49,7 +49,7 @@ def analyse(spec: str, stage: str) -> None:
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", default="", help="part of a config's name")
     wanted = arguments.parse_args().only
     for spec, stage in _RUNS:

@@ -3,12 +3,15 @@
 import time
 from collections.abc import Callable
 
+_ENOUGH_SECONDS = 2
 
-def best_seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:
+
+def best_seconds(work: Callable[[], object], repeats: int = 5, warm_up: bool = True) -> float:
+    """Slow work is repeated less, as its noise averages out within one run."""
     if warm_up:
         work()
-    times = []
-    for _ in range(repeats):
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < _ENOUGH_SECONDS:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

@@ -10,8 +10,11 @@ import numba
 import numpy as np
 from jaxtyping import Float, Int
 
+from iaf_jax.prefetch import in_parts
+
 LEAF_SIZE = 24
 STACK_SIZE = 128  # A walk holds at most two nodes per level.
+_NEIGHBORS_PER_PART = 2**15  # A few milliseconds of searching, which is worth a thread.
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 inlined = numba.njit(inline="always")
@@ -43,7 +46,11 @@ def nearest(tree: Tree, queries: Float[np.ndarray, "m 3"] | None, k: int) -> Int
     asking = np.ascontiguousarray(tree.points.T if queries is None else queries, tree.points.dtype)
     found = np.empty((len(asking), k), np.int32)
     rows = tree.order if own else np.arange(len(asking), dtype=np.int32)
-    search(*tree, asking, rows, np.empty(k, asking.dtype), found)
+
+    def search_part(part: slice) -> None:
+        search(*tree, asking[part], rows[part], np.empty(k, asking.dtype), found)
+
+    in_parts(search_part, len(asking), _NEIGHBORS_PER_PART // (k + 4) + 1)
     return found
 
 

@@ -1,6 +1,7 @@
 """Preparing inputs in background threads."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,8 @@ from typing import TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_THREAD_NAME = "prefetch"
 
 
 def usable_cores() -> int:
@@ -17,7 +20,7 @@ def usable_cores() -> int:
 def prefetch(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generator[Result, None, None]:
     """`map`, in order, running a few jobs ahead of the consumer. `jobs` may be endless."""
     workers = min(usable_cores(), 8)
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, _THREAD_NAME)
     pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
@@ -28,3 +31,12 @@ def prefetch(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generator[Re
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_parts(work: Callable[[slice], None], rows: int, size: int) -> None:
+    """Shares the rows among threads, unless this is a background thread, whose siblings keep the cores busy."""
+    if rows <= size or usable_cores() == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+        work(slice(None))
+        return
+    size = max(size, rows // (16 * usable_cores()))
+    deque(prefetch(work, (slice(start, start + size) for start in range(0, rows, size))), maxlen=0)

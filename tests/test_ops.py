@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 from scipy.special import softmax
 
 from iaf_jax import ops
-from iaf_jax.ops import tile_search
+from iaf_jax.ops import tile_search, tiles
 from tests.helpers import assert_trees_close, cloud_of_kind, with_padding
 
 KINDS = ["random", "duplicates", "identical", "planar", "collinear", "lattice", "uneven"]
@@ -59,7 +59,7 @@ def test_knn_is_exact_as_accelerators_run_it(monkeypatch):
 
 def test_the_hilbert_order_steps_between_adjacent_cells():
     grid = np.stack(np.meshgrid(*[np.arange(8.0)] * 3), axis=-1).reshape(-1, 3)
-    coarse, fine = tile_search._hilbert_position(jnp.asarray(grid), jnp.ones(512, bool))
+    coarse, fine = tiles._hilbert_position(jnp.asarray(grid), jnp.ones(512, bool))
     assert (np.abs(np.diff(grid[np.lexsort([fine, coarse])], axis=0)).sum(axis=1) == 1).all()
 
 
@@ -79,6 +79,15 @@ def test_fps_picks_distinct_farthest_points(place, kind):
             assert gaps[picks[turn]] == pytest.approx(gaps.max(), rel=1e-5)
             if kind in ("lattice", "identical"):  # Exact arithmetic, so ties are true ties.
                 assert picks[turn] == gaps.argmax()
+
+
+def test_fps_that_skips_tiles_picks_what_the_kd_tree_does():
+    """Whole numbers make the arithmetic exact, and give many ties and duplicates."""
+    rng, sample = np.random.default_rng(4), jax.jit(jax.vmap(lambda *cloud: ops.fps(*cloud, count=2500)))
+    sizes = {"uneven": 8000, "duplicates": 9000, "identical": 3000, "planar": 40, "random": 0}
+    clouds = [with_padding(np.round(cloud_of_kind(kind, n, rng) * 4), 9001, rng) for kind, n in sizes.items()]
+    for cloud, *got in zip(clouds, *sample(*map(np.stack, zip(*clouds, strict=True))), strict=True):
+        np.testing.assert_array_equal(got, ops.fps(*cloud, count=2500))
 
 
 def test_top_k_skips_padding_and_breaks_ties_by_index():

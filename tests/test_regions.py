@@ -37,6 +37,15 @@ def test_extraction_equals_a_plain_loop(size, kind, shares):
     assert (got[~valid] == 4 + (350 // size if size else 0)).all()
 
 
+def test_extraction_that_skips_tiles_equals_the_loop():
+    rng = np.random.default_rng(1)
+    xyz, valid = with_padding(np.round(cloud_of_kind("random", 11_000, rng) * 30), 12_000, rng)
+    group = rng.choice(5, 12_000, p=(0.4, 0.001, 0, 0.3, 0.299))
+    got = np.asarray(ops.extract_regions(xyz, group, valid, size=25, groups=5))
+    np.testing.assert_array_equal(got[valid], looped_regions(xyz[valid], group[valid], 25))
+    assert (got[~valid] == 5 + 12_000 // 25).all()
+
+
 @pytest.mark.parametrize("positions", [True, False])
 def test_attention_equals_a_plain_loop(positions):
     rng, rows, step = np.random.default_rng(1), 10, 0.4

@@ -101,7 +101,7 @@ class IafNet(nn.Module):
         x, levels = None, []
         for scales, sizes in zip(self.encoders, NEIGHBORS, strict=True):
             if x is not None:
-                picks = [fpsample.bucket_fps_kdtree_sampling(cloud.numpy(), len(cloud) // 4) for cloud in xyz]
+                picks = [fpsample.bucket_fps_kdtree_sampling(cloud.cpu().numpy(), len(cloud) // 4) for cloud in xyz]
                 kept = torch.stack([torch.tensor(rows.astype(int)) for rows in picks])
                 xyz, rgb, x = take(xyz, kept), take(rgb, kept), take(x, kept)
             near = nearest(xyz, xyz, max(sizes))[1]

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import reduce
 
 import flax.linen as nn
 import jax
@@ -18,7 +19,11 @@ weight_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 def project(x: Float[Array, "*rows a"], weight: Float[Array, "a b"], mode: Mode) -> Float[Array, "*rows b"]:
-    flat = product("na,ab->nb", x.reshape(-1, x.shape[-1]).astype(mode.dtype), weight)
+    rows = x.reshape(-1, x.shape[-1])
+    if len(weight) <= 3 and not mode.train:  # Written out, a product this thin fuses with its neighbours.
+        flat = reduce(jnp.add, (rows[:, at, None] * weight[None, at] for at in range(len(weight))))
+    else:
+        flat = product("na,ab->nb", rows.astype(mode.dtype), weight)
     return flat.reshape(*x.shape[:-1], -1)
 
 

@@ -1,5 +1,6 @@
 """What lets one function serve NumPy and JAX arrays, and work through a large array in pieces."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,18 @@ def namespace(array: AnyArray) -> ModuleType:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def unfused(index: Int[jax.Array, ""], compute: Callable[..., Any], *operands: Any) -> Any:
+    """`compute(*operands)` in a branch that is always taken, so that a CPU's XLA fuses nothing else with it.
+
+    Fused, it may be repeated for each reader, or store every gather, or lose its vector instructions. `index` is any
+    that the compiler cannot know. It must not be negative.
+    """
+    if not on_cpu():
+        return compute(*operands)
+    never = lambda *given: jax.tree.map(jnp.zeros_like, jax.eval_shape(compute, *given))  # noqa: E731
+    return jax.lax.cond(index >= 0, compute, never, *operands)
 
 
 def rows_per_chunk(rows: int, values_per_row: int) -> int:

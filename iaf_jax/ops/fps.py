@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from iaf_jax import kdtree
 from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.ops.indices import Indices
+from iaf_jax.ops.tile_sampling import sample_groups
 
 
 def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: int) -> Indices:
@@ -27,14 +28,5 @@ def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: i
 
 @partial(jax.jit, static_argnames="count")
 def _fps_on_device(points: Float[Array, "n 3"], valid: Bool[Array, " n"], count: int) -> Indices:
-    axes = jnp.where(valid, jax.lax.stop_gradient(points).T, 0)
-
-    def pick(gaps: Float[Array, " n"], _: None) -> tuple[Float[Array, " n"], Array]:
-        farthest = jnp.argmax(gaps)
-        gaps = jnp.minimum(gaps, sum(jnp.square(axis - axis[farthest]) for axis in axes))
-        # Below its duplicates' zero, so that it is never picked again.
-        return jnp.where(jnp.arange(len(gaps)) == farthest, -1, gaps), farthest
-
-    _, index = jax.lax.scan(pick, jnp.where(valid, jnp.inf, -1).astype(points.dtype), length=count)
-    filled = jnp.arange(count) < valid.sum()
-    return Indices(jnp.where(filled, index, 0).astype(jnp.int32), filled)
+    found = jnp.minimum(valid.sum(), count)
+    return Indices(sample_groups(points, jnp.where(valid, 0, 1), found[None], count)[0], jnp.arange(count) < found)

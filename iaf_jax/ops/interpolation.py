@@ -33,5 +33,7 @@ def three_nearest(
 
 def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[AnyArray, "n c"]:
     """The weighted mean of coarse values at each fine point."""
-    weight = link.weight[..., None]
-    return (namespace(values).where(weight > 0, gather(values, link.index), 0) * weight).sum(axis=-2)
+    xp = namespace(values)
+    # Slot by slot, XLA makes this one loop with no [n, k, c] array.
+    slots = zip(link.index.T, link.weight.T[..., None], strict=True)
+    return sum(xp.where(weight > 0, gather(values, index), 0) * weight for index, weight in slots)

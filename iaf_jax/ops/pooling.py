@@ -1,6 +1,6 @@
 """The largest value among each row's neighbours, with no rows x neighbours x channels array in either pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
-from iaf_jax.ops.arrays import on_cpu
+from iaf_jax.ops.arrays import unfused
 
 
 @jax.custom_vjp
@@ -17,7 +17,7 @@ def neighbor_max(x: Float[Array, "n c"], index: Int[Array, "m k"]) -> Float[Arra
 
     The gradient goes to one row, whose float32 value equals the largest in all but its last log2(k) bits.
     """
-    return in_one_loop(_largest, index, x)
+    return unfused(index[0, 0], _largest, index, x)
 
 
 @jax.jit
@@ -36,7 +36,7 @@ def _forward(x: Array, index: Array) -> tuple[Array, tuple[Array, Array, Array]]
     # Integers in the floats' order, with the slot in their last bits, make argmax the same fused loop.
     bits = jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)
     keys = jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits) & ~_slot_mask(index)
-    return neighbor_max(x, index), (in_one_loop(_winning_slots, index, keys), index, x[:, :0])
+    return neighbor_max(x, index), (unfused(index[0, 0], _winning_slots, index, keys), index, x[:, :0])
 
 
 @jax.jit
@@ -51,7 +51,8 @@ def _backward(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Arra
         total = total.at[cells.ravel()].add(cotangent.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
         return total.reshape(rows, width).astype(cotangent.dtype)
 
-    return in_one_loop(scatter, winners * width + jnp.arange(width, dtype=winners.dtype)[None], cotangent), None
+    cells = winners * width + jnp.arange(width, dtype=winners.dtype)[None]
+    return unfused(cells[0, 0], scatter, cells, cotangent), None
 
 
 neighbor_max.defvjp(_forward, _backward)
@@ -66,14 +67,3 @@ def rows_by_slot(x: Shaped[Array, "n c"], index: Int[Array, "m k"]) -> Iterator[
     numbers = jax.lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(0,), start_index_map=(0,))
     for column in jax.lax.split(index, [1] * index.shape[1], axis=1):
         yield jax.lax.gather(x, column, numbers, (1, x.shape[1]), mode="promise_in_bounds")
-
-
-def in_one_loop(compute: Callable[..., Array], index: Int[Array, "m k"], *operands: Array) -> Array:
-    """`compute(index, *operands)` in a branch that is always taken, so that a CPU's XLA fuses nothing else with it.
-
-    Fused, it would be repeated for each reader, or store every gather, or lose its vector instructions.
-    """
-    if not on_cpu():
-        return compute(index, *operands)
-    never = lambda *given: jnp.zeros_like(jax.eval_shape(compute, *given))  # noqa: E731
-    return jax.lax.cond(index[0, 0] >= 0, compute, never, index, *operands)

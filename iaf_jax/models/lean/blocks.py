@@ -12,7 +12,8 @@ from iaf_jax.models.contract import Level
 from iaf_jax.models.layers import Linear, flat_index, flatten, project, weight_init
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import Indices, neighbor_max
-from iaf_jax.ops.pooling import in_one_loop, rows_by_slot
+from iaf_jax.ops.arrays import unfused
+from iaf_jax.ops.pooling import rows_by_slot
 
 # The axes whose products are a neighbourhood's first and second moments. Axis 3 is the constant 1.
 _LEFT, _RIGHT = np.array([[0, 1, 2, 0, 1, 1, 2, 2, 2], [3, 3, 3, 0, 0, 1, 0, 1, 2]])
@@ -42,7 +43,8 @@ def local_shape(level: Level, unit: float) -> Float[Array, "batch n 10"]:
     """How full each neighbourhood is, and the mean and covariance of its offsets, in `unit`s."""
     index, xyz = _filled(level.neighbors, level.xyz.shape[1]), flatten(level.xyz) / unit
     count = jnp.maximum(reduce(jax.lax.add, flatten(level.neighbors.valid).T.astype(xyz.dtype)), 1)[:, None]
-    moments = in_one_loop(_summed_moments, index, xyz[:, _LEFT], jnp.pad(xyz, ((0, 0), (0, 1)))[:, _RIGHT]) / count
+    factors = xyz[:, _LEFT], jnp.pad(xyz, ((0, 0), (0, 1)))[:, _RIGHT]
+    moments = unfused(index[0, 0], _summed_moments, index, *factors) / count
     spreads = moments[:, 3:] - moments[:, _LEFT[3:]] * moments[:, _RIGHT[3:]]
     shape = jnp.concatenate([2 * count / index.shape[1], 2 * moments[:, :3], 4 * spreads], axis=-1)
     return shape.reshape(*level.valid.shape, -1)
