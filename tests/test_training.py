@@ -53,17 +53,17 @@ def test_a_run_learns_and_records_it(trained_run):
 def test_ctrl_c_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_path, cli, monkeypatch):
     read_metrics = Trainer._read_metrics
 
-    def interrupt_at_step_5(trainer, *arguments):
-        if trainer.record.step == 4:
+    def interrupt_as_a_validation_falls_due(trainer, *arguments):
+        if trainer.record.step == 29:
             signal.raise_signal(signal.SIGINT)
         read_metrics(trainer, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_read_metrics", interrupt_at_step_5)
+        patch.setattr(Trainer, "_read_metrics", interrupt_as_a_validation_falls_due)
         assert cli(*train_arguments(rooms, tmp_path))[0] == 130
     assert not (tmp_path / "results.json").exists()
     status, _, log = cli(*train_arguments(rooms, tmp_path))
-    assert status == 0 and "resumed from step 5" in log
+    assert status == 0 and "resumed from step 30" in log
     assert_same_run(tmp_path, trained_run)
 
 

@@ -99,7 +99,7 @@ class Trainer:
                         progress.pause()  # Or validating would eat the next stage's warm-up.
                     if done and end == TICKS and record.step % limits.log_every:
                         self._log_row(bar, record.step)
-                    self._save(done or (due and not stopping), done)
+                    self._save(done or due, done)
                 if stopping and not (done and end == TICKS):
                     log.info("Stopped and saved at step %d. The same command resumes.", record.step)
                     raise KeyboardInterrupt
