@@ -62,7 +62,7 @@ def _remark(sweep: Sweep, options: SweepOptions, results: dict[str, list[dict[st
     notes = [note for row in results.values() for result in row if result for note in result["notes"]]
     changes = [f"{key}={value}" for key, value in options.overrides.items() if key != "data.root"]
     changes += [f"the config {options.config}"] * bool(options.config)
-    changes += [f"small presets trained for {options.small or 0:g} minutes"] * (options.small is not None)
+    changes += [f"small presets trained for at most {options.small or 0:g} minutes"] * (options.small is not None)
     changes += ["incomplete data"] * any("not the complete" in note for note in notes)
     caution = " These scores are not comparable with the paper's." * any(row.paper for row in sweep.rows)
     return f"Run with {'; '.join(changes)}.{caution}" if changes else ""
