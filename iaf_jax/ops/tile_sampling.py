@@ -1,7 +1,7 @@
 """Farthest point sampling in plain XLA, group by group. On a CPU, a pick updates only the tiles that it can reach."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ def _with_pick(tiles: Tiles, sample: _Sample, position: Float[Array, " 3"], row:
 
     def update_next(state: tuple[Array, _Sample]) -> tuple[Array, _Sample]:
         tile, sample = state
-        at = {"start_index": tile, "axis": 0, "allow_negative_indices": False}
+        at: dict[str, Any] = {"start_index": tile, "axis": 0, "allow_negative_indices": False}
         parts = jax.tree.map(partial(jax.lax.dynamic_slice_in_dim, slice_size=1, **at), (tiles, sample))
         updated = unfused(tile, update, *parts)  # Fused with the slicing, it would copy the whole sample.
         return next_reached(tile), jax.tree.map(partial(jax.lax.dynamic_update_slice_in_dim, **at), sample, updated)
