@@ -71,7 +71,7 @@ def _search_tile(tiles: Tiles, fresh: Bool[Array, " tiles"], asking: Tiles, best
         # Infinitely far where unusable. Laid out axis by axis first, or the distances lose their vector instructions.
         usable = (gather(tiles.valid, chosen) & fresh[:, None])[:, None]
         axes = jnp.where(usable, gather(tiles.axes, chosen), jnp.inf).swapaxes(0, 1).reshape(3, 1, -1)
-        new = unfused(chosen[0], _nearness, asking.axes, axes)
+        new = unfused(asking.rows[0], _nearness, asking.axes, axes)  # Not `chosen[0]`, which makes top-k a full sort.
         nearness, slot = jax.lax.top_k(jnp.concatenate([best.nearness, new], axis=1), k)
         kept = jnp.take_along_axis(best.rows, slot, axis=1, mode="clip")
         new = gather(gather(tiles.rows, chosen).ravel(), jnp.maximum(slot - k, 0))
