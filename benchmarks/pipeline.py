@@ -28,7 +28,7 @@ _STEPS = 30
 
 def cases(inputs: Inputs) -> Iterator[Case]:
     for name in _MODELS:
-        yield Case(f"`{name}` batch, one thread", "Its recipe's", partial(_batch, inputs, name))
+        yield Case(f"`{name}` batch", "Its recipe's", partial(_batch, inputs, name))
     for name in _MODELS[: 1 if on_cpu() else 3]:
         yield Case(f"`{name}` step, fed", "Its recipe's", partial(_fed_step, inputs, name))
 
