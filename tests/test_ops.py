@@ -90,6 +90,14 @@ def test_fps_that_skips_tiles_picks_what_the_kd_tree_does():
         np.testing.assert_array_equal(got, ops.fps(*cloud, count=2500))
 
 
+@on_each_backend
+def test_interpolation_keeps_the_order_of_several_fine_axes(place):
+    rng = np.random.default_rng(5)
+    values, index, weight = rng.random((7, 5)), rng.integers(7, size=(2, 4, 3)), rng.random((2, 4, 3))
+    got = ops.interpolate(place(values), ops.Interpolation(place(index), place(weight)))
+    np.testing.assert_allclose(got, np.einsum("abk,abkc->abc", weight, values[index]), rtol=1e-5)
+
+
 def test_top_k_skips_padding_and_breaks_ties_by_index():
     scores = jnp.array([1, np.nan, 3, 9, 3, -np.inf])
     index, valid = ops.top_k(scores, jnp.array([True, False, True, False, True, True]), k=8)

@@ -35,5 +35,5 @@ def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[An
     """The weighted mean of coarse values at each fine point."""
     xp = namespace(values)
     # Slot by slot, XLA makes this one loop with no [n, k, c] array.
-    slots = zip(link.index.T, link.weight.T[..., None], strict=True)
+    slots = zip(xp.moveaxis(link.index, -1, 0), xp.moveaxis(link.weight, -1, 0)[..., None], strict=True)
     return sum(xp.where(weight > 0, gather(values, index), 0) * weight for index, weight in slots)
