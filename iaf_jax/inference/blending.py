@@ -6,7 +6,7 @@ from jaxtyping import Float, Float32, Int32
 from iaf_jax import kdtree
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.scene import take_positions
-from iaf_jax.prefetch import prefetch, usable_cores
+from iaf_jax.prefetch import in_parts, usable_cores
 
 
 class Blend:
@@ -21,12 +21,11 @@ class Blend:
         voxels = (take_positions(self._xyz, cut.rows).T, around, _disputed(around, _winners(chances)[0]))
         weights = weights.astype(np.float32)
 
-        def add_part(part: tuple[np.ndarray, np.ndarray]) -> None:
-            _blend(self._xyz, part[0], part[1], voxels, chances, weights, self._softening, self._sums)
+        def add_part(part: slice) -> None:
+            _blend(self._xyz, cut.members[part], cut.slots[part], voxels, chances, weights, self._softening, self._sums)
 
         # No point is a member twice, so threads never write the same row.
-        members, slots = (np.array_split(values, usable_cores()) for values in (cut.members, cut.slots))
-        list(prefetch(add_part, zip(members, slots, strict=True)))
+        in_parts(add_part, len(cut.members), -(-len(cut.members) // usable_cores()))
 
     def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
         """Each point's class and its probability."""
