@@ -1,4 +1,4 @@
-"""Each network as training and prediction run it, with its geometry found afresh each time."""
+"""Each network's inference and training step, with its geometry found afresh each time."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, lru_cache, partial
