@@ -82,6 +82,6 @@ def _convolution(inputs: Inputs, count: int, width: int) -> Result:
     cells = np.floor(inputs.thinned(0.08, count)[0] / 0.08).astype(np.int32)
     taps, rng = ops.kernel_map(cells, np.ones(count, bool), size=3), np.random.default_rng(0)
     x, weight = rng.random((count, width), np.float32).astype(inputs.dtype), rng.random((27 * width, width), np.float32)
-    cost = cost_of(jax.jit(ops.submanifold_conv), *jax.device_put((x, weight, taps, ops.kernel_pairs(taps))))
+    cost = cost_of(jax.jit(ops.submanifold_conv), *jax.device_put((x, weight, taps)))
     peers = inputs.run_peers("sparse_convolution", cells=cells - cells.min(axis=0), width=width).get("forward", {})
     return Result(cost, peers, 2 * (taps < count).sum() * width**2, f"{np.mean(taps < count):.0%} of taps occupied")

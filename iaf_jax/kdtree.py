@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 from jaxtyping import Float, Int
+from numba.extending import register_jitable
 
 from iaf_jax.prefetch import in_parts
 
@@ -27,16 +28,24 @@ class Tree(NamedTuple):
     boxes: Float[np.ndarray, "nodes 6"]  # Lowest corner, then highest.
 
 
+@register_jitable
+def node_count(points: int) -> int:
+    leaves = 1
+    while leaves * LEAF_SIZE < points:
+        leaves *= 2
+    return 2 * leaves
+
+
 def build(points: Float[np.ndarray, "n 3"]) -> Tree:
     """Builds the tree of one or more finite points."""
-    nodes = 2 << ((len(points) - 1) // LEAF_SIZE).bit_length()
+    nodes = node_count(len(points))
     tree = Tree(
         np.array(points.T, order="C"),
         np.arange(len(points), dtype=np.int32),
-        np.zeros((nodes, 2), np.int64),
+        np.zeros((nodes, 2), np.int32),
         np.zeros((nodes, 6), points.dtype),
     )
-    _split_nodes(*tree)
+    split_nodes(*tree)
     return tree
 
 
@@ -60,7 +69,7 @@ def farthest(tree: Tree, count: int, spacing: float = 0) -> Int[np.ndarray, " ch
     It stops early once every point is nearer than `spacing` to a chosen one.
     """
     chosen = np.empty(count, np.int32)
-    return chosen[: _sample(*tree, np.full(len(tree.order), np.inf, tree.points.dtype), chosen, float(spacing) ** 2)]
+    return chosen[: sample(*tree, chosen, float(spacing) ** 2)[0]]
 
 
 @inlined
@@ -79,7 +88,7 @@ def point_gap(points: np.ndarray, slot: int, x: float, y: float, z: float) -> fl
 
 
 @kernel
-def _split_nodes(points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray) -> None:
+def split_nodes(points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray) -> None:
     spans[1, 1] = len(order)
     for node in range(1, len(spans)):
         start, stop = spans[node, 0], spans[node, 1]
@@ -163,26 +172,25 @@ def _outranks(gaps: np.ndarray, order: np.ndarray, slot: int, other: int) -> boo
 
 
 @kernel
-def _sample(
-    points: np.ndarray,
-    order: np.ndarray,
-    spans: np.ndarray,
-    boxes: np.ndarray,
-    gaps: np.ndarray,
-    chosen: np.ndarray,
-    enough: float,
-) -> int:
+def sample(
+    points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray, chosen: np.ndarray, enough: float
+) -> tuple[int, np.ndarray]:
+    """Returns how many it chose, and for each slot the turn of the nearest of them."""
+    gaps, owners = np.empty(len(order), points.dtype), np.empty(len(order), np.int32)
+    gaps.fill(np.inf)
+    owners.fill(0)
     first_leaf = len(spans) // 2
     leaders = spans[:, 0].copy()  # Per node, the slot farthest from the sample.
     stack = np.empty(STACK_SIZE, np.int64)
     pick = 0
-    while order[pick]:
-        pick += 1
+    for slot in range(len(order)):
+        pick = slot if order[slot] < order[pick] else pick
     for turn in range(len(chosen)):
         if gaps[pick] < enough:
-            return turn
+            return turn, owners
         chosen[turn] = order[pick]
         x, y, z = points[0, pick], points[1, pick], points[2, pick]
+        owners[pick] = turn if gaps[pick] else owners[pick]
         gaps[pick] = -1  # Below its duplicates' zero, so that it is never picked again.
         stack[0], depth = 1, 1
         while depth:
@@ -201,9 +209,11 @@ def _sample(
                 continue
             leader = start
             for slot in range(start, stop):
-                gaps[slot] = min(gaps[slot], point_gap(points, slot, x, y, z))
+                gap = point_gap(points, slot, x, y, z)
+                owners[slot] = turn if gap < gaps[slot] else owners[slot]
+                gaps[slot] = min(gaps[slot], gap)
                 if _outranks(gaps, order, slot, leader):
                     leader = slot
             leaders[node] = leader
         pick = leaders[1]
-    return len(chosen)
+    return len(chosen), owners

@@ -5,8 +5,9 @@ import pytest
 
 from iaf_jax import ops
 from iaf_jax.models.iaf_net.focalisation import mine, mined_capacity
-from iaf_jax.models.layers import slot_max, softmax_pool
+from iaf_jax.models.layers import slot_max
 from iaf_jax.models.norm import BatchNorm, Mode
+from iaf_jax.ops.softmax_pool import softmax_pool
 from tests.helpers import assert_trees_close, with_padding
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from iaf_jax import ops
-from iaf_jax.ops import sparse_conv
 from tests.helpers import assert_trees_close, with_padding
 
 SIDE = 12
@@ -42,10 +41,8 @@ def test_too_small_a_capacity_is_reported(place):
     assert voxels.needed == 10 and voxels.rows.tolist() == [0, 1, 2, 3] + [4] * 6
 
 
-@pytest.mark.parametrize("kind", ["submanifold 3", "submanifold 5", "paired 3", "strided", "transposed"])
-def test_sparse_equals_dense_convolution_in_values_and_gradients(kind, monkeypatch):
-    for name, value in {"_LARGE_TILE": 128, "_SMALL_TILE": 16, "_WORTH_PAIRING": 0}.items():
-        monkeypatch.setattr(sparse_conv, name, value)
+@pytest.mark.parametrize("kind", ["submanifold 3", "submanifold 5", "strided", "transposed"])
+def test_sparse_equals_dense_convolution_in_values_and_gradients(kind):
     rng = np.random.default_rng(1)
     fine = ops.voxelize(rng.integers(-SIDE // 2, SIDE // 2, (1000, 3), np.int32), np.ones(1000, bool), capacity=900)
     coarse, nesting = ops.coarsen(fine.cells, fine.valid, capacity=230)
@@ -58,8 +55,7 @@ def test_sparse_equals_dense_convolution_in_values_and_gradients(kind, monkeypat
         x = jnp.where(source.valid[:, None], x, 0)
         if size > 2:
             taps = ops.kernel_map(fine.cells, fine.valid, size=size)
-            pairs = ops.kernel_pairs(taps) if "paired" in kind else None
-            return ops.submanifold_conv(x, weight, taps, pairs)[target.valid]
+            return ops.submanifold_conv(x, weight, taps)[target.valid]
         return (ops.strided_conv if kind == "strided" else ops.transposed_conv)(x, weight, nesting)[target.valid]
 
     def dense(x, weight):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 from iaf_jax.models.contract import example_uniform
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather
-from iaf_jax.ops.attention import product
+from iaf_jax.ops.products import product
 
 # PyTorch's default, with which the papers' learning rates were chosen.
 weight_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -71,33 +71,6 @@ def _max_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
 
 
 slot_max.defvjp(_max_forward, _max_backward)
-
-
-def softmax_pool(scores: Float[Array, "n k c"], x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Array:
-    """Sums each channel over the valid slots, weighted by the softmax of its scores."""
-    scores = jnp.where(valid[..., None], scores.astype(jnp.promote_types(scores.dtype, jnp.float32)), -1e30)
-    return jnp.where(valid.any(axis=1, keepdims=True), _softmax_pool(scores, x.astype(scores.dtype)), 0)
-
-
-def _pool_forward(scores: Array, x: Array) -> tuple[Array, tuple[Array, ...]]:
-    weights = jnp.exp(scores - scores.max(axis=1, keepdims=True))
-    total = weights.sum(axis=1)
-    pooled = (weights * x).sum(axis=1) / total
-    return pooled, (weights, total, x, pooled)
-
-
-def _pool_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array]:
-    weights, total, x, pooled = saved
-    d_x = weights * (cotangent / total)[:, None]
-    return d_x * (x - pooled[:, None]), d_x
-
-
-@jax.custom_vjp
-def _softmax_pool(scores: Array, x: Array) -> Array:
-    return _pool_forward(scores, x)[0]
-
-
-_softmax_pool.defvjp(_pool_forward, _pool_backward)
 
 
 class Linear(nn.Module):

@@ -43,11 +43,13 @@ class ConvUnit(nn.Module):
     slope: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Float[Array, "m a"], links: tuple, valid: Bool[Array, " n"]) -> Float[Array, "n width"]:
+    def __call__(
+        self, x: Float[Array, "m a"], links: Array | ops.Nesting, valid: Bool[Array, " n"]
+    ) -> Float[Array, "n width"]:
         weight = self.param("weight", _weight_init, (self.taps * x.shape[-1], self.width), jnp.float32)
         norm = BatchNorm(self.mode, self.slope)
         nn.share_scope(self, norm)
-        return norm(self.convolve(x.astype(self.mode.dtype), weight, *links), valid)
+        return norm(self.convolve(x.astype(self.mode.dtype), weight, links), valid)
 
 
 class ResidualBlock(nn.Module):
@@ -56,10 +58,10 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n a"], links: tuple[Array, ops.Pairs], valid: Bool[Array, " n"]
+        self, x: Float[Array, "n a"], taps: Int[Array, "n 27"], valid: Bool[Array, " n"]
     ) -> Float[Array, "n width"]:
-        y = ConvUnit(self.width, 27, ops.submanifold_conv, self.mode, name="conv1")(x, links, valid)
-        y = ConvUnit(self.width, 27, ops.submanifold_conv, self.mode, slope=1, name="conv2")(y, links, valid)
+        y = ConvUnit(self.width, 27, ops.submanifold_conv, self.mode, name="conv1")(x, taps, valid)
+        y = ConvUnit(self.width, 27, ops.submanifold_conv, self.mode, slope=1, name="conv2")(y, taps, valid)
         if x.shape[-1] != self.width:
             x = Unit(self.width, self.mode, slope=1, name="shortcut")(x, valid)
         return jax.nn.relu(x + y)
@@ -104,7 +106,6 @@ class MinkUNet(Network):
         rows = [level.valid.shape[1] for level in levels]
         valid = [flatten(level.valid) for level in levels]
         taps = [_across_batch(level.extra.taps, count) for level, count in zip(levels, rows, strict=True)]
-        links = [(level_taps, ops.kernel_pairs(level_taps)) for level_taps in taps]
 
         def nesting(depth: int) -> ops.Nesting:
             children, octants = levels[depth].extra.nesting
@@ -113,20 +114,20 @@ class MinkUNet(Network):
         def blocks(x: Array, stage: int, depth: int, name: str) -> Array:
             for number in range(1, options.blocks[stage] + 1):
                 block = ResidualBlock(options.widths[stage], mode, name=f"{name}_block{number}")
-                x = call_sparingly(block, x, links[depth], valid[depth], mode=mode, values=len(x) * block.width)
+                x = call_sparingly(block, x, taps[depth], valid[depth], mode=mode, values=len(x) * block.width)
             return x
 
         x = jnp.where(valid[0][:, None], flatten(take(features, levels[0].source)), 0)
         stem_taps = taps[0] if options.stem_kernel == 3 else _across_batch(levels[0].extra.stem_taps, rows[0])
         stem = ConvUnit(options.stem_width, options.stem_kernel**3, ops.submanifold_conv, mode, name="stem_conv")
-        x, skips = stem(x, (stem_taps,), valid[0]), []
+        x, skips = stem(x, stem_taps, valid[0]), []
         for depth in range(1, top + 1):
             skips.append(x)
             down = ConvUnit(x.shape[-1], 8, ops.strided_conv, mode, name=f"enc{depth + 1}_down")
-            x = blocks(down(x, (nesting(depth),), valid[depth]), depth - 1, depth, f"enc{depth + 1}")
+            x = blocks(down(x, nesting(depth), valid[depth]), depth - 1, depth, f"enc{depth + 1}")
         for stage, depth in enumerate(reversed(range(top)), top):
             up = ConvUnit(options.widths[stage], 8, ops.transposed_conv, mode, name=f"dec{depth + 1}_up")
-            x = jnp.concatenate([up(x, (nesting(depth + 1),), valid[depth]), skips.pop()], axis=-1)
+            x = jnp.concatenate([up(x, nesting(depth + 1), valid[depth]), skips.pop()], axis=-1)
             x = blocks(x, stage, depth, f"dec{depth + 1}")
         x = x.reshape(*levels[0].valid.shape, -1)
         return Output(Linear(self.classes, mode, name="head_out")(x), x, {}, jnp.zeros(()), {})

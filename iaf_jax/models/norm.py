@@ -12,6 +12,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from iaf_jax.native import norm as native
+from iaf_jax.native.calls import on_cpu_use
+
 EPSILON = 1e-5
 
 
@@ -62,9 +65,9 @@ def leaky_relu(x: Float[Array, "*shape"], slope: float) -> Float[Array, "*shape"
 
 def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, offset: Array) -> tuple[tuple, tuple]:
     count = jnp.maximum(mode.total(valid.sum()), 1).astype(x.dtype)
-    mean = mode.total(jnp.where(valid, x, 0).sum(axis=0, keepdims=True)) / count
+    mean = mode.total(_sums_about(x, valid, jnp.zeros_like(x[:1]))[0]) / count
     # A second pass, as E[x²] - E[x]² loses the variance of a channel far from zero.
-    variance = mode.total(jnp.where(valid, jnp.square(x - mean), 0).sum(axis=0, keepdims=True)) / count
+    variance = mode.total(_sums_about(x, valid, mean)[1]) / count
     inverse = jax.lax.rsqrt(variance + EPSILON)
     y = jnp.where(valid, leaky_relu((x - mean) * (inverse * scale[None]) + offset[None], slope), 0).astype(mode.dtype)
     return (y, (count, mean[0], variance[0])), (x, valid, scale, offset, count, mean, inverse)
@@ -73,15 +76,33 @@ def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, off
 def _backward(mode: Mode, slope: float, saved: tuple, cotangents: tuple) -> tuple[Array, None, Array, Array]:
     """In closed form, which takes two passes over the rows where autodiff takes five."""
     x, valid, scale, offset, count, mean, inverse = saved
-    standard, d_y = (x - mean) * inverse, cotangents[0].astype(x.dtype)
-    d_y = jnp.where(
-        valid, d_y if slope == 1 else jnp.where(standard * scale[None] + offset[None] > 0, d_y, slope * d_y), 0
-    )
-    # Selecting last keeps XLA from computing `standard` early and holding it through the whole pass.
-    d_offset, d_scale = d_y.sum(axis=0), jnp.where(valid, d_y * standard, 0).sum(axis=0)
-    shift, stretch = mode.total(jnp.stack([d_offset, d_scale]))[:, None] / count
+    inputs = x, cotangents[0].astype(x.dtype), valid, mean, inverse, scale[None], offset[None]
+    sums = _gradient_sums(*inputs, slope=slope)
+    (shift, stretch), (standard, d_y) = mode.total(sums) / count, _before_activation(*inputs, slope=slope)
     d_x = jnp.where(valid, (d_y - shift - standard * stretch) * (inverse * scale[None]), 0)
-    return d_x, None, d_scale.astype(scale.dtype), d_offset.astype(scale.dtype)
+    d_offset, d_scale = sums[:, 0].astype(scale.dtype)
+    return d_x, None, d_scale, d_offset
+
+
+@on_cpu_use(native.sums_about)
+def _sums_about(x: Float[Array, "n c"], valid: Bool[Array, "n 1"], centre: Float[Array, "1 c"]) -> list[Array]:
+    """Of the offsets, and of their squares."""
+    return [jnp.where(valid, (x - centre) ** power, 0).sum(axis=0, keepdims=True) for power in (1, 2)]
+
+
+@on_cpu_use(native.gradient_sums)
+def _gradient_sums(x: Array, d_y: Array, valid: Array, *by_channel: Array, slope: float) -> Float[Array, "2 1 c"]:
+    standard, d_y = _before_activation(x, d_y, valid, *by_channel, slope=slope)
+    # Selecting last keeps XLA from computing `standard` early and holding it through the whole pass.
+    return jnp.stack([d_y.sum(axis=0), jnp.where(valid, d_y * standard, 0).sum(axis=0)])[:, None]
+
+
+def _before_activation(x: Array, d_y: Array, valid: Array, *by_channel: Array, slope: float) -> tuple[Array, Array]:
+    """The standardised input, and the gradient that has come back through the activation."""
+    mean, inverse, scale, offset = by_channel
+    standard = (x - mean) * inverse
+    passed = d_y if slope == 1 else jnp.where(standard * scale + offset > 0, d_y, slope * d_y)
+    return standard, jnp.where(valid, passed, 0)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

@@ -13,6 +13,7 @@ from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
 from iaf_jax.ops import Indices, gather, interpolate, knn, three_nearest
 from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.softmax_pool import softmax_pool
 from iaf_jax.settings.networks import PointTransformerOptions
 
 
@@ -37,8 +38,7 @@ class AttentionBlock(nn.Module):
             scores = BatchNorm(mode, slope=0, name="relation", parent=module)(scores, valid)
             scores = Unit(groups, mode, bias=True, name="score1", parent=module)(scores, valid)
             scores = Linear(groups, mode, name="score2", parent=module)(scores)
-            weights = jax.nn.softmax(jnp.where(valid[..., None], scores, -1e30), axis=1)
-            return ((gather(flatten(values), near) + position) * jnp.tile(weights, self.share)).sum(axis=1)
+            return softmax_pool(scores, gather(flatten(values), near) + position, valid)
 
         rows = (queries, offsets, *neighbor_rows(level.neighbors, count))
         y = over_neighborhoods(self, attend, rows, mode=mode, values_per_row=k * width)

@@ -12,14 +12,13 @@ from iaf_jax.ops.interpolation import Interpolation, interpolate, three_nearest
 from iaf_jax.ops.knn import knn
 from iaf_jax.ops.pooling import neighbor_max
 from iaf_jax.ops.regions import extract_regions
-from iaf_jax.ops.sparse_conv import Pairs, kernel_pairs, strided_conv, submanifold_conv, transposed_conv
+from iaf_jax.ops.sparse_conv import strided_conv, submanifold_conv, transposed_conv
 from iaf_jax.ops.voxels import Nesting, Voxels, cells_at, coarsen, kernel_map, nested_counts, nested_voxels, voxelize
 
 __all__ = [
     "Indices",
     "Interpolation",
     "Nesting",
-    "Pairs",
     "Voxels",
     "attention",
     "cells_at",
@@ -29,7 +28,6 @@ __all__ = [
     "gather",
     "interpolate",
     "kernel_map",
-    "kernel_pairs",
     "knn",
     "neighbor_max",
     "neighborhood_eigenvalues",

@@ -4,13 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from iaf_jax.native import attention as native
+from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
-
-
-def product(subscripts: str, left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
-    """A matrix product of operands at the precision of `left`, summed in float32 or better."""
-    accumulator = jnp.promote_types(left.dtype, jnp.float32)
-    return jnp.einsum(subscripts, left, right.astype(left.dtype), preferred_element_type=accumulator)
+from iaf_jax.ops.products import product
 
 
 @jax.jit
@@ -24,48 +21,62 @@ def attention(
     keys, values = (jnp.where(key_valid[:, None], x, 0) for x in (keys, values))
     # With no valid key, attending to all the zeroed values gives zero and divides by no zero.
     bias = jnp.where(key_valid | ~key_valid.any(), 0, -jnp.inf).astype(jnp.float32)
-    chunks = split_rows(queries, rows_per_chunk(len(queries), len(keys) // 8 + 1))
-    return join_rows(_attend(chunks, keys, values, bias[None]), len(queries))
+    return _attend(queries, keys, values, bias)
 
 
-def _forward(chunks: Array, keys: Array, values: Array, bias: Array) -> tuple[Array, tuple[Array, ...]]:
+@jax.custom_vjp
+def _attend(queries: Array, keys: Array, values: Array, bias: Array) -> Array:
+    return _attended_and_log_totals(queries, keys, values, bias)[0]
+
+
+def _forward(*inputs: Array) -> tuple[Array, tuple]:
+    attended, log_totals = _attended_and_log_totals(*inputs)
+    return attended, (inputs, attended, log_totals)
+
+
+def _backward(saved: tuple, cotangent: Array) -> tuple[Array | None, ...]:
+    inputs, attended, log_totals = saved
+    expected = (cotangent * attended).sum(axis=-1, keepdims=True)
+    gradients = _gradients(*inputs, cotangent.astype(inputs[1].dtype), expected, log_totals)
+    return *(gradient.astype(x.dtype) for gradient, x in zip(gradients, inputs[:3], strict=True)), None
+
+
+_attend.defvjp(_forward, _backward)
+
+
+@on_cpu_use(native.attend)
+def _attended_and_log_totals(queries: Array, keys: Array, values: Array, bias: Array) -> tuple[Array, Array]:
     keys_by_channel = keys.T
 
     def one_chunk(queries: Array) -> tuple[Array, Array]:
-        logits = product("nd,dm->nm", queries, keys_by_channel) + bias
+        logits = product("nd,dm->nm", queries, keys_by_channel) + bias[None]
         peak = logits.max(axis=1, keepdims=True)
         weights = jnp.exp(logits - peak)
         total = weights.sum(axis=1, keepdims=True)
         return product("nm,mc->nc", weights.astype(values.dtype), values) / total, peak + jnp.log(total)
 
-    attended, log_totals = jax.lax.map(one_chunk, chunks)
-    return attended, (chunks, keys, values, bias, attended, log_totals)
+    attended, log_totals = jax.lax.map(one_chunk, _chunks(queries, keys))
+    return join_rows(attended, len(queries)), join_rows(log_totals, len(queries))
 
 
-def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array, Array, None]:
+@on_cpu_use(native.gradients)
+def _gradients(queries: Array, keys: Array, values: Array, bias: Array, *by_query: Array) -> tuple[Array, Array, Array]:
     """Rebuilds each chunk's weights from its log-total, where autodiff would store them all."""
-    chunks, keys, values, bias, attended, log_totals = saved
-    keys_by_channel, values_by_channel, dtype = keys.T, values.T, keys.dtype
+    keys_by_channel, values_by_channel = keys.T, values.T
 
-    def one_chunk(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+    def one_chunk(sums: tuple[Array, Array], chunk: list[Array]) -> tuple[tuple[Array, Array], Array]:
         queries, d_out, expected, log_total = chunk
-        weights = jnp.exp(product("nd,dm->nm", queries, keys_by_channel) + bias - log_total)
-        d_logits = (weights * (product("nc,cm->nm", d_out, values_by_channel) - expected)).astype(dtype)
+        weights = jnp.exp(product("nd,dm->nm", queries, keys_by_channel) + bias[None] - log_total)
+        d_logits = (weights * (product("nc,cm->nm", d_out, values_by_channel) - expected)).astype(keys.dtype)
         d_keys = sums[0] + product("dn,nm->dm", queries.T, d_logits)
         d_values = sums[1] + product("cn,nm->cm", d_out.T, weights)
         return (d_keys, d_values), product("nm,md->nd", d_logits, keys)
 
-    expected = (cotangent * attended).sum(axis=-1, keepdims=True)
-    zeros = (jnp.zeros_like(keys_by_channel, attended.dtype), jnp.zeros_like(values_by_channel, attended.dtype))
-    (d_keys, d_values), d_queries = jax.lax.scan(
-        one_chunk, zeros, (chunks, cotangent.astype(dtype), expected, log_totals)
-    )
-    return d_queries.astype(dtype), d_keys.T.astype(dtype), d_values.T.astype(dtype), None
+    summed = by_query[-1].dtype
+    zeros = (jnp.zeros_like(keys_by_channel, summed), jnp.zeros_like(values_by_channel, summed))
+    (d_keys, d_values), d_queries = jax.lax.scan(one_chunk, zeros, [_chunks(x, keys) for x in (queries, *by_query)])
+    return join_rows(d_queries, len(queries)), d_keys.T, d_values.T
 
 
-@jax.custom_vjp
-def _attend(chunks: Array, keys: Array, values: Array, bias: Array) -> Array:
-    return _forward(chunks, keys, values, bias)[0]
-
-
-_attend.defvjp(_forward, _backward)
+def _chunks(by_query: Array, keys: Array) -> Array:
+    return split_rows(by_query, rows_per_chunk(len(by_query), len(keys) // 8 + 1))

@@ -29,4 +29,5 @@ def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: i
 @partial(jax.jit, static_argnames="count")
 def _fps_on_device(points: Float[Array, "n 3"], valid: Bool[Array, " n"], count: int) -> Indices:
     found = jnp.minimum(valid.sum(), count)
-    return Indices(sample_groups(points, jnp.where(valid, 0, 1), found[None], count)[0], jnp.arange(count) < found)
+    picks, _ = sample_groups(jax.lax.stop_gradient(points), jnp.where(valid, 0, 1), found[None], capacity=count)
+    return Indices(picks, jnp.arange(count) < found)

@@ -1,7 +1,11 @@
 """Exact nearest neighbours in three dimensions, be they positions or eigenvalues."""
 
+from functools import partial
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from iaf_jax import kdtree
 from iaf_jax.ops.arrays import AnyArray
@@ -32,7 +36,7 @@ def knn(
     elif query_valid is None:
         query_valid = np.ones(len(queries), bool)
     if not isinstance(points, np.ndarray):
-        return search_tiles(points, valid, queries, query_valid, k)
+        return _knn_on_device(points, valid, queries, query_valid, k)
 
     rows, asking = np.flatnonzero(valid).astype(np.int32), np.flatnonzero(query_valid)
     index, filled = np.zeros((len(query_valid), k), np.int32), min(k, len(rows))
@@ -40,3 +44,10 @@ def knn(
         found = kdtree.nearest(kdtree.build(points[rows]), None if queries is None else queries[asking], filled)
         index[asking, :filled] = found if len(rows) == len(points) else rows.take(found)
     return Indices(index, query_valid[:, None] & (np.arange(k) < filled))
+
+
+@partial(jax.jit, static_argnames="k")
+def _knn_on_device(points: Array, valid: Array, queries: Array | None, query_valid: Array, k: int) -> Indices:
+    index = search_tiles(*jax.lax.stop_gradient((points, valid, queries, query_valid)), k=k)
+    filled = query_valid[:, None] & (jnp.arange(k)[None] < valid.sum())
+    return Indices(jnp.where(filled, index, 0), filled)

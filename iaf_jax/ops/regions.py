@@ -26,4 +26,4 @@ def extract_regions(
     group = jnp.where(valid, group, groups)
     members = (group == jnp.arange(groups)[:, None]).sum(axis=1)
     counts = jnp.maximum(members // size if size else 0, members > 0).astype(jnp.int32)
-    return sample_groups(xyz, group, counts, region_capacity(len(xyz), size, groups))[1]
+    return sample_groups(jax.lax.stop_gradient(xyz), group, counts, capacity=region_capacity(len(xyz), size, groups))[1]

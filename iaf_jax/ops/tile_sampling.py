@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from iaf_jax.native import search
+from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import join_rows, on_cpu, unfused
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.tiles import Tiles, box_gaps, cut_tiles
@@ -21,14 +23,15 @@ class _Sample(NamedTuple):
     leaders: Int[Array, " tiles"]  # The row with each tile's widest gap.
 
 
+@on_cpu_use(search.sample_groups)
 def sample_groups(
-    points: Float[Array, "n 3"], group: Int[Array, " n"], counts: Int[Array, " groups"], capacity: int
+    points: Float[Array, "n 3"], group: Int[Array, " n"], counts: Int[Array, " groups"], *, capacity: int
 ) -> tuple[Int[Array, " capacity"], Int[Array, " n"]]:
     """Picks `counts` rows from each group in turn. Rows whose group is `groups` are padding.
 
     Returns the picks, and for each row the number of the nearest pick in its group, or `capacity`.
     """
-    rows, points = len(points), jax.lax.stop_gradient(points)
+    rows = len(points)
     # Ordering a row costs about as much as 250 distances, and looking for tiles as 5000.
     if not on_cpu() or capacity * (rows - 5000) < 250 * rows:
         return _sample(rows, capacity, points, group, counts)

@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from iaf_jax.native import search
+from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import join_rows, on_cpu, split_rows, unfused
-from iaf_jax.ops.indices import Indices, gather
+from iaf_jax.ops.indices import gather
 from iaf_jax.ops.tiles import Tiles, box_gaps, cut_tiles
 
 TILE = 32
@@ -26,24 +28,23 @@ class _Best(NamedTuple):
     rows: Int[Array, "*queries k"]
 
 
-@partial(jax.jit, static_argnames="k")
+@on_cpu_use(search.nearest)
 def search_tiles(
     points: Float[Array, "n 3"],
     valid: Bool[Array, " n"],
     queries: Float[Array, "m 3"] | None,
     query_valid: Bool[Array, " m"],
+    *,
     k: int,
-) -> Indices:
-    """See `knn`."""
+) -> Int[Array, "m k"]:
+    """See `knn`. Empty slots may hold anything."""
     tiles = cut_tiles(points, valid, TILE)
     asking = tiles if queries is None else cut_tiles(queries.astype(points.dtype), query_valid, TILE)
     blocks = jax.tree.map(partial(split_rows, size=min(TILES_PER_BLOCK, len(asking.rows))), asking)
     # A CPU gains from each loop stopping on its own, an accelerator from running many in step.
     found = jax.lax.map(partial(_search_block, tiles, k), blocks, batch_size=None if on_cpu() else 256)
     count = len(query_valid)
-    index = jnp.zeros((count, k), jnp.int32).at[join_rows(asking.rows, count)].set(found.reshape(-1, k)[:count])
-    filled = query_valid[:, None] & (jnp.arange(k) < valid.sum())
-    return Indices(jnp.where(filled, index, 0), filled)
+    return jnp.zeros((count, k), jnp.int32).at[join_rows(asking.rows, count)].set(found.reshape(-1, k)[:count])
 
 
 def _search_block(tiles: Tiles, k: int, block: Tiles) -> Int[Array, "tiles tile k"]:
@@ -53,8 +54,8 @@ def _search_block(tiles: Tiles, k: int, block: Tiles) -> Int[Array, "tiles tile 
     def read_shortlist(state: tuple[_Best, Array]) -> tuple[_Best, Array]:
         best, unread = state
         chosen, fresh, unread = _take_nearest(unread, SHORTLIST)
-        search = partial(_search_tile, jax.tree.map(lambda x: gather(x, chosen), tiles), fresh)
-        return jax.lax.map(lambda x: search(*x), (block, best), batch_size=None if on_cpu() else 0), unread
+        one_tile = partial(_search_tile, jax.tree.map(lambda x: gather(x, chosen), tiles), fresh)
+        return jax.lax.map(lambda x: one_tile(*x), (block, best), batch_size=None if on_cpu() else 0), unread
 
     shape = (*block.rows.shape, k)
     nothing = _Best(jnp.full(shape, -jnp.inf, low.dtype), jnp.zeros(shape, jnp.int32))

@@ -10,7 +10,7 @@ from iaf_jax.models.layers import Linear, flatten, masked_max, neighbor_rows, ta
 from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather
-from iaf_jax.ops.attention import product
+from iaf_jax.ops.products import row_products
 
 
 class LocalCorrelation(nn.Module):
@@ -31,9 +31,9 @@ class LocalCorrelation(nn.Module):
         def pool(module: nn.Module, rows: tuple[Array, ...]) -> Array:
             own_query, own_value, near, valid = rows
             asked = (gather(flatten(queries), near) - own_query[:, None]).astype(self.mode.dtype)
-            logits = product("nac,nbc->nab", asked, gather(flatten(keys), near))
+            logits = row_products(asked, gather(flatten(keys), near), transposed=True)
             weights = jax.nn.softmax(jnp.where(valid[:, None], logits, -1e30)).astype(self.mode.dtype)
-            edges = product("nab,nbc->nac", weights, gather(flatten(values), near) - own_value[:, None])
+            edges = row_products(weights, gather(flatten(values), near) - own_value[:, None])
             return masked_max(BatchNorm(self.mode, initial_scale=0, name="norm", parent=module)(edges, valid), valid)
 
         rows = (own_query, own_value, *neighbor_rows(neighbors, count))

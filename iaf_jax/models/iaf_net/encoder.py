@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.models.contract import Level
-from iaf_jax.models.layers import Unit, flat_index, flatten, masked_max, project, softmax_pool, weight_init
+from iaf_jax.models.layers import Unit, flat_index, flatten, masked_max, project, weight_init
 from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather, knn, neighborhood_eigenvalues
 from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.softmax_pool import softmax_pool
 
 SLOPE = 0.2
 

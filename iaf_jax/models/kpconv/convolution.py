@@ -10,7 +10,7 @@ from iaf_jax.models.layers import flatten, masked_max, neighbor_rows, project, w
 from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import Indices, gather
-from iaf_jax.ops.attention import product
+from iaf_jax.ops.products import row_products
 
 # In units of a level's grid.
 RADIUS, DEFORMED_RADIUS, SIGMA = 2.5, 5.0, 1.2
@@ -55,7 +55,7 @@ class KPConv(nn.Module):
             moved = kernel if shifts is None else kernel + shifts
             gaps = _squared_gaps(moved, offsets / sigma)
             influence = jnp.where(valid[:, None], jax.nn.relu(1 - _root(gaps)), 0).astype(source.dtype)
-            gathered = product("npk,nkc->npc", influence, gather(source, near))
+            gathered = row_products(influence, gather(source, near))
             y = project(gathered.reshape(len(near), -1), weight, self.mode)
             return y if shifts is None else jnp.concatenate([y, _regulariser(moved, gaps, valid)[:, None]], axis=1)
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 from iaf_jax.models.layers import Linear
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import gather
-from iaf_jax.ops.attention import product
+from iaf_jax.ops.products import product
 
 
 def table_rows(centers: Float[Array, "m 3"], rows: int, step: float) -> Int[Array, "3 m m"]:

@@ -1,0 +1,84 @@
+"""Softmax pooling, one neighbourhood at a time."""
+
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from iaf_jax.native.arithmetic import exp, native, share_of
+from iaf_jax.native.calls import floats, launch, parts_for
+
+
+def softmax_pool(scores: Float[Array, "n k g"], x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Array:
+    return launch(_pool, parts_for(x.size), floats(len(x), x.shape[2]), scores, x, valid)
+
+
+def softmax_pool_gradients(scores: Array, x: Array, *others: Array) -> tuple[Array, Array]:
+    return launch(_gradients, parts_for(x.size), (floats(*scores.shape), floats(*x.shape)), scores, x, *others)
+
+
+@native
+def _softmax(scores: np.ndarray, valid: np.ndarray, row: int, weights: np.ndarray, scale: np.ndarray) -> None:
+    """Leaves `weights` to be multiplied by `scale`, whose groups are repeated for all the channels."""
+    slots, groups = weights.shape
+    scale.fill(-np.inf)
+    for slot in range(slots):
+        if valid[row, slot]:
+            for group in range(groups):
+                score = scores[row, slot, group]
+                scale[group] = score if score > scale[group] else scale[group]
+    for slot in range(slots):
+        for group in range(groups):
+            weights[slot, group] = scores[row, slot, group] - scale[group]
+    for at in range(weights.size):  # In one loop, which is long enough to vectorise however few the groups.
+        weights.flat[at] = exp(weights.flat[at])
+    scale.fill(0)
+    for slot in range(slots):
+        if valid[row, slot]:
+            for group in range(groups):
+                scale[group] += weights[slot, group]
+    for group in range(groups):
+        scale[group] = np.float32(1) / scale[group] if scale[group] != 0 else np.float32(0)
+
+
+@native
+def _pool(part: int, parts: int, scores: np.ndarray, x: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
+    weights, scale = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
+    groups = np.uint64(len(scale))
+    for row in share_of(len(x), part, parts):
+        _softmax(scores, valid, row, weights, scale)
+        out[row].fill(0)
+        for slot in range(x.shape[1]):
+            if valid[row, slot]:
+                for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
+                    for group in range(groups):
+                        out[row, first + group] += weights[slot, group] * scale[group] * x[row, slot, first + group]
+
+
+@native
+def _gradients(
+    part: int,
+    parts: int,
+    scores: np.ndarray,
+    x: np.ndarray,
+    valid: np.ndarray,
+    pooled: np.ndarray,
+    d_pooled: np.ndarray,
+    d_scores: np.ndarray,
+    d_x: np.ndarray,
+) -> None:
+    weights, scale = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
+    groups = np.uint64(len(scale))
+    for row in share_of(len(x), part, parts):
+        _softmax(scores, valid, row, weights, scale)
+        d_scores[row].fill(0)
+        for slot in range(x.shape[1]):
+            if not valid[row, slot]:
+                d_x[row, slot].fill(0)
+                continue
+            for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
+                for group in range(groups):
+                    d_x[row, slot, first + group] = weights[slot, group] * scale[group] * d_pooled[row, first + group]
+                for group in range(groups):
+                    channel = first + group
+                    d_scores[row, slot, group] += d_x[row, slot, channel] * (
+                        x[row, slot, channel] - pooled[row, channel]
+                    )
