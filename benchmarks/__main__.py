@@ -13,6 +13,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import yardstick
 from benchmarks.table import Table, duration
 from iaf_jax.data.rooms import write_rooms
+from iaf_jax.huge_pages import restart_with_huge_pages
 from iaf_jax.prefetch import usable_cores
 
 SECTIONS = {module.__name__.split(".")[-1]: module for module in (ops, networks, pipeline, metrics, files, commands)}
@@ -48,4 +49,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    restart_with_huge_pages()  # As `iaf-jax` does. The peers inherit them.
     main()

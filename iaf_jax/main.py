@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from iaf_jax.errors import UserError
 from iaf_jax.flags import parse_flags
+from iaf_jax.huge_pages import restart_with_huge_pages
 
 if TYPE_CHECKING:
     from iaf_jax.inference.segmenter import Segmenter
@@ -181,6 +182,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
+    restart_with_huge_pages()
     status = 1
     try:
         status = main()

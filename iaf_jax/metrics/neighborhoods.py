@@ -67,6 +67,7 @@ def _sweep(
     capacity = 8 * k + 64
     members, gaps = np.empty((1, capacity), np.int32), np.empty(capacity)
     places, looks = np.empty((3, capacity)), np.empty((5, capacity), np.float32)
+    one = np.ones(1, np.int32)
     held, center, radius, edge = 0, start, 0.0, 0.0  # `edge` is the last K-th squared distance.
     for slot in range(start, stop):
         x, y, z = points[0, slot], points[1, slot], points[2, slot]
@@ -75,10 +76,11 @@ def _sweep(
                 center, radius = slot, _BALL * np.sqrt(edge)
                 held = _collect(points, spans, boxes, slot, radius * radius, members[0])
             elif attempt == 2:
-                held, radius, asking = k, 0.0, np.empty((1, 3))
-                asking[0, 0], asking[0, 1], asking[0, 2] = x, y, z
-                kdtree.search(points, slots, spans, boxes, asking, slots[:1], gaps[:k], members)
-                if gaps[k - 1] == 0 and not _count_equal(members[0, :k], slot):
+                held, radius = k, 0.0
+                kdtree.search(
+                    points, slots, spans, boxes, points[:, slot : slot + 1].copy(), slots, slots[:1], one, k, members
+                )
+                if kdtree.point_gap(points, members[0, k - 1], x, y, z) == 0 and not _count_equal(members[0, :k], slot):
                     members[0, k - 1] = slot
             if attempt:
                 _copy_columns(points, members[0, :held], places)

@@ -8,6 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from iaf_jax.native.lanes import repeated
+
 # A tile of the product fills twelve vector registers, which leaves AVX2 enough for the operands.
 _TILE_ROWS = 6
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
@@ -81,7 +83,7 @@ class _Product:
             self._panel(column, None)
         with builder.if_then(builder.icmp_signed(">", spare, self._WORD(0))):
             lanes = ir.VectorType(self._WORD, LANES)(list(range(LANES)))
-            self._panel(whole, builder.icmp_signed("<", lanes, self._repeat(spare)))
+            self._panel(whole, builder.icmp_signed("<", lanes, repeated(builder, spare, LANES)))
 
     def _panel(self, column: Any, mask: Any) -> None:
         builder, zero = self.builder, self._WORD(0)
@@ -104,7 +106,7 @@ class _Product:
             with cgutils.for_range(builder, builder.extract_value(self.b.shape, 0)) as step:
                 right = self._load(self._at(self.b, step.index, column, self._VECTOR), mask)
                 for total, source in zip(sums, sources, strict=True):
-                    left = self._repeat(builder.load(self._at(self.a, source, step.index, ir.FloatType())))
+                    left = repeated(builder, builder.load(self._at(self.a, source, step.index, ir.FloatType())), LANES)
                     term = builder.fmul(left, right, flags=["contract"])
                     builder.store(builder.fadd(term, builder.load(total), flags=["contract"]), total)
             for total, output in zip(sums, outputs, strict=True):
@@ -117,10 +119,6 @@ class _Product:
         builder, (down, across) = self.builder, cgutils.unpack_tuple(self.builder, array.strides)
         start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(row, down)])
         return builder.bitcast(builder.gep(start, [builder.mul(column, across)]), kind.as_pointer())
-
-    def _repeat(self, value: Any) -> Any:
-        vector = self.builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, self._INT(0))
-        return self.builder.shuffle_vector(vector, vector, ir.VectorType(self._INT, LANES)(None))
 
     def _load(self, pointer: Any, mask: Any) -> Any:
         if mask is None:

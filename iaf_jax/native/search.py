@@ -5,19 +5,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax import kdtree
-from iaf_jax.native.arithmetic import native, share_of
+from iaf_jax.native.arithmetic import native
 from iaf_jax.native.calls import floats, integers, launch, parts_for
 
 
 def nearest(
     points: Float[Array, "n 3"], valid: Bool[Array, " n"], queries: Array | None, asking: Bool[Array, " m"], *, k: int
 ) -> Int[Array, "m k"]:
-    nodes = kdtree.node_count(len(points))
-    tree = launch(
-        _build, 1, (floats(points.size), integers(len(points)), integers(nodes, 2), floats(nodes, 6)), points, valid
-    )
-    own, result = queries is None, integers(len(asking), k)
-    return launch(_search, parts_for(64 * result.size), result, *tree, points if own else queries, asking, own)
+    own, nodes, count = queries is None, kdtree.node_count(len(points)), len(asking)
+    tree = floats(points.size), integers(len(points)), integers(nodes, 2), floats(nodes, 6)
+    tree = launch(_build, 1, tree, points, valid)
+    groups = floats(3, count), integers(count), integers(count + 1), integers(1)
+    groups = launch(_form_groups, 1, groups, *tree, points if own else queries, asking, own)
+    return launch(_search, parts_for(16 * count * k), integers(count, k), *tree, *groups)
 
 
 def sample_groups(
@@ -48,14 +48,52 @@ def _build(
 ) -> None:
     count = 0
     for row in range(len(points)):
-        order[count] = row
-        count += valid[row]
-    spans.fill(0)
+        if valid[row]:
+            order[count] = row
+            count += 1
+    spans[1, 1] = count
     for slot in range(count):
         for axis in range(3):
             axes[axis * count + slot] = points[order[slot], axis]
     if count:
         kdtree.split_nodes(*_tree_in(axes, order, spans, boxes, count))
+
+
+@native
+def _form_groups(
+    part: int,
+    parts: int,
+    axes: np.ndarray,
+    order: np.ndarray,
+    spans: np.ndarray,
+    boxes: np.ndarray,
+    queries: np.ndarray,
+    asking: np.ndarray,
+    own: bool,
+    positions: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    groups: np.ndarray,
+) -> None:
+    groups[0] = 0
+    if not spans[1, 1]:
+        return
+    asked, packed, count = np.empty(len(queries), np.int32), np.empty(queries.shape, np.float32), 0
+    for row in range(0 if own else len(queries)):
+        asked[count], packed[count, 0], packed[count, 1], packed[count, 2] = (
+            row,
+            queries[row, 0],
+            queries[row, 1],
+            queries[row, 2],
+        )
+        count += asking[row]
+    formed = kdtree.form_groups(*_tree_in(axes, order, spans, boxes, spans[1, 1]), packed[:count], own)
+    for slot, row in enumerate(formed[1]):
+        rows[slot] = row if own else asked[row]
+        for axis in range(3):
+            positions[axis, slot] = formed[0][axis, slot]
+    for group, start in enumerate(formed[2]):
+        starts[group], groups[0] = start, group
 
 
 @native
@@ -66,23 +104,20 @@ def _search(
     order: np.ndarray,
     spans: np.ndarray,
     boxes: np.ndarray,
-    queries: np.ndarray,
-    asking: np.ndarray,
-    own: bool,
+    positions: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    groups: np.ndarray,
     found: np.ndarray,
 ) -> None:
     """Slots that stay empty are left undefined."""
-    size = np.int64(spans[1, 1])
-    turns = share_of(size if own else len(queries), part, parts)
-    rows, positions, count = np.empty(len(turns), np.int32), np.empty((len(turns), 3), np.float32), 0
-    for turn in turns:
-        rows[count] = row = order[turn] if own else np.int32(turn)  # The tree's order keeps neighbours in the cache.
-        for axis in range(3):
-            positions[count, axis] = queries[row, axis]
-        count += asking[row]
-    if size:
-        gaps = np.empty(min(found.shape[1], size), np.float32)
-        kdtree.search(*_tree_in(axes, order, spans, boxes, size), positions[:count], rows[:count], gaps, found)
+    first, stop, k = (
+        groups[0] * part // parts,
+        groups[0] * (part + 1) // parts,
+        min(found.shape[1], np.int64(spans[1, 1])),
+    )
+    tree = _tree_in(axes, order, spans, boxes, spans[1, 1])
+    kdtree.search(*tree, positions, rows, starts[first:stop], starts[first + 1 : stop + 1], k, found)
 
 
 @native
@@ -104,7 +139,7 @@ def _sample_group(
     for earlier in range(part):
         first += counts[earlier]
     nodes = kdtree.node_count(count)
-    axes, order = np.empty(3 * count, np.float32), np.empty(count + 1, np.int32)
+    axes, order = np.empty(3 * count, np.float32), np.empty(count, np.int32)
     spans, boxes = np.empty((nodes, 2), np.int32), np.empty((nodes, 6), np.float32)
     _build(0, 1, points, members, axes, order, spans, boxes)
     if count:
