@@ -5,6 +5,7 @@ from functools import cache, cached_property, lru_cache, partial
 from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from msgspec.structs import replace
 
@@ -84,10 +85,20 @@ class Bench:
         maps = [x for x in jax.tree.leaves(batch.geometry) if x.ndim == 3 and x.shape[2] in (27, 125)]
         pairs = {(x.shape[0] * x.shape[1], x.shape[2]): int((x < x.shape[1]).sum()) for x in maps}
 
-        def on_pairs(x: jax.Array, weight: jax.Array, taps: jax.Array, _: object = None) -> jax.Array:
-            return (jax.numpy.zeros((pairs[taps.shape], x.shape[1])) @ weight[: x.shape[1]])[: len(x)]
+        def on_pairs(x: jax.Array, weight: jax.Array, taps: jax.Array) -> jax.Array:
+            return (jnp.zeros((pairs[taps.shape], x.shape[1])) @ weight[: x.shape[1]])[: len(x)]
 
-        with mock.patch.object(ops, "submanifold_conv", on_pairs):
+        def on_fine_rows(x: jax.Array, weight: jax.Array, nesting: ops.Nesting, rows: int) -> jax.Array:
+            return jnp.resize(
+                jnp.zeros((len(nesting.octants), x.shape[1])) @ weight[: x.shape[1]], (rows, weight.shape[1])
+            )
+
+        with mock.patch.multiple(
+            ops,
+            submanifold_conv=on_pairs,
+            strided_conv=lambda *given: on_fine_rows(*given, len(given[2].children) // 8),
+            transposed_conv=lambda *given: on_fine_rows(*given, len(given[2].octants)),
+        ):
             return product_flops(partial(forward, self.network), self.state.variables, batch)
 
 

@@ -64,10 +64,10 @@ def leaky_relu(x: Float[Array, "*shape"], slope: float) -> Float[Array, "*shape"
 
 
 def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, offset: Array) -> tuple[tuple, tuple]:
-    count = jnp.maximum(mode.total(valid.sum()), 1).astype(x.dtype)
-    mean = mode.total(_sums_about(x, valid, jnp.zeros_like(x[:1]))[0]) / count
-    # A second pass, as E[x²] - E[x]² loses the variance of a channel far from zero.
-    variance = mode.total(_sums_about(x, valid, mean)[1]) / count
+    own_count, (own_mean, own_variance) = valid.sum(), _moments(x, valid)
+    count = jnp.maximum(mode.total(own_count), 1).astype(x.dtype)
+    mean = mode.total(own_count / count * own_mean)
+    variance = mode.total(own_count / count * (own_variance + jnp.square(own_mean - mean)))
     inverse = jax.lax.rsqrt(variance + EPSILON)
     y = jnp.where(valid, leaky_relu((x - mean) * (inverse * scale[None]) + offset[None], slope), 0).astype(mode.dtype)
     return (y, (count, mean[0], variance[0])), (x, valid, scale, offset, count, mean, inverse)
@@ -84,10 +84,12 @@ def _backward(mode: Mode, slope: float, saved: tuple, cotangents: tuple) -> tupl
     return d_x, None, d_scale, d_offset
 
 
-@on_cpu_use(native.sums_about)
-def _sums_about(x: Float[Array, "n c"], valid: Bool[Array, "n 1"], centre: Float[Array, "1 c"]) -> list[Array]:
-    """Of the offsets, and of their squares."""
-    return [jnp.where(valid, (x - centre) ** power, 0).sum(axis=0, keepdims=True) for power in (1, 2)]
+@on_cpu_use(native.moments)
+def _moments(x: Float[Array, "n c"], valid: Bool[Array, "n 1"]) -> tuple[Float[Array, "1 c"], Float[Array, "1 c"]]:
+    count = jnp.maximum(valid.sum(), 1).astype(x.dtype)
+    mean = jnp.where(valid, x, 0).sum(axis=0, keepdims=True) / count
+    # A second pass, as E[x²] - E[x]² loses the variance of a channel far from zero.
+    return mean, jnp.where(valid, jnp.square(x - mean), 0).sum(axis=0, keepdims=True) / count
 
 
 @on_cpu_use(native.gradient_sums)

@@ -8,9 +8,11 @@ from iaf_jax.native.arithmetic import native, share_of
 from iaf_jax.native.calls import floats, launch, parts_for
 
 
-def sums_about(x: Float[Array, "n c"], valid: Bool[Array, "n 1"], centre: Float[Array, "1 c"]) -> list[Array]:
-    parts = parts_for(x.size)
-    return list(launch(_sums_about, parts, floats(parts, 2, x.shape[1]), x, valid, centre[0]).sum(axis=0)[:, None])
+def moments(x: Float[Array, "n c"], valid: Bool[Array, "n 1"]) -> tuple[Float[Array, "1 c"], Float[Array, "1 c"]]:
+    """One pass is enough in float64. JAX has that switched off, so the sums travel in twice as many float32."""
+    parts, width = parts_for(x.size // 4), x.shape[1]
+    sums = launch(_sum_powers, parts, floats(parts, 3, 2 * width), x, valid)
+    return launch(_finish_moments, 1, (floats(1, width),) * 2, sums)
 
 
 def gradient_sums(x: Float[Array, "n c"], d_y: Array, valid: Array, *by_channel: Array, slope: float) -> Array:
@@ -20,16 +22,32 @@ def gradient_sums(x: Float[Array, "n c"], d_y: Array, valid: Array, *by_channel:
 
 
 @native
-def _sums_about(part: int, parts: int, x: np.ndarray, valid: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
-    sums = np.zeros(out.shape[1:], np.float32)
+def _sum_powers(part: int, parts: int, x: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
+    sums, count = out[part].view(np.float64), 0
+    sums.fill(0)
     for row in share_of(len(x), part, parts):
         if valid[row, 0]:
+            count += 1
             for channel in range(x.shape[1]):
-                offset = x[row, channel] - centre[channel]
-                sums[0, channel] += offset
-                sums[1, channel] += offset * offset
-    for channel in range(x.shape[1]):
-        out[part, 0, channel], out[part, 1, channel] = sums[0, channel], sums[1, channel]
+                value = np.float64(x[row, channel])
+                sums[1, channel] += value
+                sums[2, channel] += value * value
+    sums[0].fill(count)
+
+
+@native
+def _finish_moments(part: int, parts: int, halves: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
+    sums = halves.view(np.float64)
+    for channel in range(mean.shape[1]):
+        count = first = second = 0.0
+        for own in range(len(sums)):
+            count, first, second = (
+                count + sums[own, 0, channel],
+                first + sums[own, 1, channel],
+                second + sums[own, 2, channel],
+            )
+        first, second = first / max(count, 1), second / max(count, 1)
+        mean[0, channel], variance[0, channel] = first, abs(second - first * first)
 
 
 @native

@@ -11,8 +11,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax import ops
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
-from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, slot_max, take
-from iaf_jax.models.memory import over_neighborhoods
+from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, take
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
 from iaf_jax.settings.networks import KPConvOptions
@@ -41,14 +40,9 @@ class Bottleneck(nn.Module):
         y = BatchNorm(mode, SLOPE, name="conv_norm")(y, level.valid)
         y = Unit(self.width, mode, slope=1, name="out")(y, level.valid)
         if self.strided:
-            source = flatten(x)
-
-            def pool(_: nn.Module, near: ops.Indices) -> Array:
-                # An empty slot counts as 0, as in the authors' code.
-                return slot_max(jnp.where(near.valid[..., None], ops.gather(source, near.index), 0))
-
-            per_row = neighbors.index.shape[-1] * x.shape[-1]
-            x = over_neighborhoods(self, pool, neighbor_rows(neighbors, x.shape[1]), mode=mode, values_per_row=per_row)
+            # An empty slot counts as 0, as in the authors' code.
+            source, (near, found) = jnp.pad(flatten(x), ((0, 1), (0, 0))), neighbor_rows(neighbors, x.shape[1])
+            x = ops.neighbor_max(source, flatten(jnp.where(found, near, len(source) - 1))).reshape(*y.shape[:2], -1)
         if x.shape[-1] != self.width:
             x = Unit(self.width, mode, slope=1, name="shortcut")(x, level.valid)
         rows = mode.total(level.valid.sum()) if self.deformable and mode.train else level.valid.sum()
