@@ -42,6 +42,21 @@ def trained_run(rooms, tmp_path_factory):
     return workdir
 
 
+@pytest.fixture(scope="module", params=["kernels", "xla"])
+def lowering(request):
+    """Compiled programs as a CPU gets them, and as exports and accelerators do."""
+    import jax
+
+    from iaf_jax.native import calls
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "xla":
+            patch.setattr(calls, "_run_native", calls._run_plain)
+        jax.clear_caches()
+        yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process, and returns its exit status, standard output and standard error."""

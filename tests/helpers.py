@@ -76,6 +76,20 @@ def assert_trees_close(got, want, **tolerance):
         np.testing.assert_allclose(a, b, equal_nan=False, err_msg=jax.tree_util.keystr(path), **tolerance)
 
 
+def normal(*shapes, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+
+
+def assert_same_with_gradients(function, formula, inputs, tolerance):
+    got, pullback = jax.vjp(function, *inputs)
+    (probe,) = normal(got.shape, seed=1)
+    got = got, pullback(probe)
+    with jax.enable_x64():
+        want, pullback = jax.vjp(formula, *(x.astype(float) for x in inputs))
+        assert_trees_close(got, (want, pullback(probe.astype(float))), atol=tolerance, rtol=1e-5)
+
+
 def cloud_of_kind(kind, count, rng):
     points = rng.normal(size=(count, 3))
     shapes = {

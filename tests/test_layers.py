@@ -8,7 +8,9 @@ from iaf_jax.models.iaf_net.focalisation import mine, mined_capacity
 from iaf_jax.models.layers import slot_max
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops.softmax_pool import softmax_pool
-from tests.helpers import assert_trees_close, with_padding
+from tests.helpers import assert_same_with_gradients, assert_trees_close, normal, with_padding
+
+pytestmark = pytest.mark.usefixtures("lowering")
 
 
 def normalise(x, valid, axis_name=None):
@@ -52,18 +54,15 @@ def test_batch_norm_of_under_two_rows_keeps_its_statistics(rows):
     assert_trees_close(statistics, {"mean": np.zeros(2), "variance": np.ones(2)})
 
 
-def test_softmax_pool_equals_autodiff():
-    scores, x = np.random.default_rng(1).normal(size=(2, 5, 6, 3)).astype(np.float32)
-    valid = np.arange(6) < np.array([[6], [3], [1], [0], [6]])
+@pytest.mark.parametrize(("groups", "channels"), [(1, 1), (4, 32), (70, 70)])
+def test_softmax_pool_shares_scores_among_channels(groups, channels):
+    scores, x = normal((700, 5, groups), (700, 5, channels))
+    valid = np.arange(5) < np.arange(700)[:, None] % 6
 
-    def plain(scores, x):
-        return (jax.nn.softmax(scores, axis=1, where=valid[..., None]) * x).sum(axis=1)
+    def formula(scores, x):
+        return (jax.nn.softmax(scores[..., np.arange(channels) % groups], axis=1, where=valid[..., None]) * x).sum(1)
 
-    got, want = (
-        jax.value_and_grad(lambda *a, pool=pool: jnp.sin(pool(*a)).sum(), (0, 1))(scores, x)
-        for pool in (lambda *a: softmax_pool(*a, valid), plain)
-    )
-    assert_trees_close(got, want, atol=1e-5)
+    assert_same_with_gradients(lambda *given: softmax_pool(*given, valid), formula, (20 * scores, x), 1e-5)
 
 
 def test_slot_max_sends_each_gradient_to_one_winner():

@@ -9,6 +9,7 @@ from iaf_jax import ops
 from iaf_jax.ops import tile_search, tiles
 from tests.helpers import assert_trees_close, cloud_of_kind, with_padding
 
+pytestmark = pytest.mark.usefixtures("lowering")
 KINDS = ["random", "duplicates", "identical", "planar", "collinear", "lattice", "uneven"]
 on_each_backend = pytest.mark.parametrize("place", [np.asarray, jnp.asarray], ids=["host", "jit"])
 

@@ -28,7 +28,7 @@ def looped_regions(xyz, group, size):
 @pytest.mark.parametrize("size", [20, None])
 @pytest.mark.parametrize("kind", ["random", "duplicates", "identical", "lattice"])
 @pytest.mark.parametrize("shares", [(0.6, 0.02, 0, 0.38), (0, 0, 1, 0)], ids=["a small class", "one class"])
-def test_extraction_equals_a_plain_loop(size, kind, shares):
+def test_extraction_equals_a_plain_loop(size, kind, shares, lowering):
     rng = np.random.default_rng(0)
     xyz, valid = with_padding(cloud_of_kind(kind, 300, rng), 350, rng)
     group = rng.choice(4, 350, p=shares)
@@ -37,7 +37,7 @@ def test_extraction_equals_a_plain_loop(size, kind, shares):
     assert (got[~valid] == 4 + (350 // size if size else 0)).all()
 
 
-def test_extraction_that_skips_tiles_equals_the_loop():
+def test_extraction_that_skips_tiles_equals_the_loop(lowering):
     rng = np.random.default_rng(1)
     xyz, valid = with_padding(np.round(cloud_of_kind("random", 11_000, rng) * 30), 12_000, rng)
     group = rng.choice(5, 12_000, p=(0.4, 0.001, 0, 0.3, 0.299))
@@ -47,13 +47,13 @@ def test_extraction_that_skips_tiles_equals_the_loop():
 
 
 @pytest.mark.parametrize("positions", [True, False])
-def test_attention_equals_a_plain_loop(positions):
+def test_attention_equals_a_plain_loop(positions, lowering):
     rng, rows, step = np.random.default_rng(1), 10, 0.4
-    (q, k, v), tables = (rng.normal(size=shape).astype(np.float32) for shape in ((3, 7, 2, 4), (3, 3, rows, 2, 4)))
-    centers, valid = rng.uniform(0, 4, (7, 3)).astype(np.float32), np.array([1, 1, 0, 1, 1, 1, 0], bool)
+    (q, k, v), tables = (rng.normal(size=shape).astype(np.float32) for shape in ((3, 27, 2, 4), (3, 3, rows, 2, 4)))
+    centers, valid = rng.uniform(0, 4, (27, 3)).astype(np.float32), np.arange(27) % 4 != 2
     extras = (tables, table_rows(centers, rows, step)) if positions else (None, None)
-    got, _ = region_attention(jnp.stack([q, k, v]), valid, *extras)
-    for i in range(7):
+    got, weights = region_attention(jnp.stack([q, k, v]), valid, *extras)
+    for i in range(27):
         logits, values = [], []
         for j in np.flatnonzero(valid):
             row = np.floor((centers[i] - centers[j] + 2) / step).clip(0, rows - 1).astype(int)
@@ -61,6 +61,7 @@ def test_attention_equals_a_plain_loop(positions):
             logits.append((q[i] / 2 * k[j] + q[i] / 2 * for_q + k[j] * for_k).sum(axis=-1))
             values.append(v[j] + for_v)
         np.testing.assert_allclose(got[i], np.einsum("jh,jhd->hd", softmax(logits, axis=0), values), atol=1e-4)
+        np.testing.assert_allclose(weights[i][valid], softmax(logits, axis=0).mean(axis=1), atol=1e-5)
 
 
 def module_and_inputs(points, **changes):

@@ -8,6 +8,7 @@ import pytest
 from iaf_jax import ops
 from tests.helpers import assert_trees_close, with_padding
 
+pytestmark = pytest.mark.usefixtures("lowering")
 SIDE = 12
 on_each_backend = pytest.mark.parametrize("place", [np.asarray, jnp.asarray], ids=["host", "jit"])
 

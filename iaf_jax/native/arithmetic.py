@@ -47,7 +47,8 @@ def exp(x: np.float32) -> np.float32:
     shifted = f(x * f(1.4426950408889634) + rounder)
     n = shifted - rounder
     r = x - n * f(0.693359375) + n * f(2.12194440e-4)
-    series = f(1) + r * (f(1) + r * (f(1 / 2) + r * (f(1 / 6) + r * (f(1 / 24) + r * (f(1 / 120) + r * f(1 / 720))))))
+    tail = f(1 / 24) + r * (f(1 / 120) + r * (f(1 / 720) + r * f(1 / 5040)))
+    series = f(1) + r * (f(1) + r * (f(1 / 2) + r * (f(1 / 6) + r * tail)))
     return f(0) if x < f(-87) else series * np.int32(shifted.view(np.int32) << 23).view(np.float32)
 
 

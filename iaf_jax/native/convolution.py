@@ -46,7 +46,7 @@ def _convolve(part: int, parts: int, x: np.ndarray, panels: np.ndarray, links: n
         count = _occupied(links, start, stop, tap, len(x), pairs)
         targets, sources = pairs[0, :count], pairs[1, :count]
         for panel in range(panels.shape[1]):
-            columns = out[:, panel * LANES : (panel + 1) * LANES]
+            columns = out[:, panel * panels.shape[3] : (panel + 1) * panels.shape[3]]
             multiply(columns, x, panels[tap, panel, :, : columns.shape[1]], True, targets, sources)
 
 

@@ -13,6 +13,7 @@ import jax
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from iaf_jax.native.pointers import arrays_at, call, count_up, free, malloc, words
@@ -20,13 +21,22 @@ from iaf_jax.native.pointers import arrays_at, call, count_up, free, malloc, wor
 _API_VERSION = 0 | 3 << 32  # Major, minor.
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _FRAME_FUTURE = 1, 2, 3, 7, 12, 21  # In a call frame.
 _DATA, _RANK, _DIMENSIONS = 3, 4, 5  # In a buffer.
-_SCHEDULE, _COUNT_THREADS, _CREATE_FUTURE, _SET_AVAILABLE = 17, 18, 19, 20  # In the API.
+_CREATE_ERROR, _SCHEDULE, _COUNT_THREADS, _CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = (
+    6,
+    17,
+    18,
+    19,
+    20,
+    21,
+)  # In the API.
 # In a job, which is our own. It outlives the frame, so it ends with a copy of each buffer's address and shape.
-_ENTRY, _PARTS, _STARTED, _FINISHED, _WORKERS, _FUTURE, _JOB_API, _BUFFERS = range(8)
+_ENTRY, _PARTS, _STARTED, _FINISHED, _FAILED, _WORKERS, _FUTURE, _JOB_API, _BUFFERS = range(9)
+_RESOURCE_EXHAUSTED, _OUT_OF_MEMORY = 8, np.frombuffer(b"A kernel ran out of memory.\0", np.uint8)
 
 _compiled = []  # XLA holds bare addresses, so their code must never be collected.
 
 
+@global_compiler_lock  # Or two threads might both register a name, which XLA refuses.
 @cache
 def register(kernel: Callable[..., None], layout: str) -> str:
     """Names a call of `kernel(part, parts, *arrays)` for every part. Its first operand is `parts`.
@@ -36,7 +46,7 @@ def register(kernel: Callable[..., None], layout: str) -> str:
 
     def entry(buffers: int, part: int, parts: int) -> int:
         kernel(part, parts, *arrays_at(buffers, layout))
-        return 0
+        return 1  # After an exception Numba returns 0. Only allocating can raise one.
 
     # Numba names its cache files after this, and would not notice a change to the kernel by itself.
     entry.__qualname__ = name = f"{kernel.__name__}_{zlib.crc32(layout.encode(), _source_checksum()):x}"
@@ -83,7 +93,7 @@ def _serve(frame_address: int, entry: int, work: int) -> int:
     parts = arrays_at(address + 8 * _BUFFERS, "int32:0")[0]
     workers = min(threads[0], parts)
     job[_ENTRY], job[_PARTS], job[_STARTED], job[_FINISHED], job[_WORKERS] = entry, parts, 0, 0, workers
-    job[_FUTURE], job[_JOB_API] = frame[_FRAME_FUTURE], api
+    job[_FAILED], job[_FUTURE], job[_JOB_API] = 0, frame[_FRAME_FUTURE], api
     for _ in range(workers - 1):
         _ask(api, _SCHEDULE, context, work, address)
     return call(work, (address,))
@@ -94,13 +104,17 @@ def _work(address: int) -> int:
     job, last = words(address), False
     part = count_up(address + 8 * _STARTED, 1)
     while part < job[_PARTS]:
-        call(job[_ENTRY], (address + 8 * (_BUFFERS + 1), part, job[_PARTS]))
+        if not call(job[_ENTRY], (address + 8 * (_BUFFERS + 1), part, job[_PARTS])):
+            job[_FAILED] = 1
         last = count_up(address + 8 * _FINISHED, 1) == job[_PARTS] - 1
         part = count_up(address + 8 * _STARTED, 1)
-    api, future = job[_JOB_API], job[_FUTURE]
+    api, future, failed = job[_JOB_API], job[_FUTURE], last and job[_FAILED] > 0
     if count_up(address + 8 * _WORKERS, -1) == 1:
         free(address)
-    if last:
+    if failed:
+        error = _ask(api, _CREATE_ERROR, np.intp(_OUT_OF_MEMORY.ctypes.data), _RESOURCE_EXHAUSTED, 0)[0]
+        _ask(api, _SET_ERROR, future, error, 0)
+    elif last:
         _ask(api, _SET_AVAILABLE, future, 0, 0)
     return 0
 

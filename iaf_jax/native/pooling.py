@@ -16,41 +16,44 @@ def softmax_pool_gradients(scores: Array, x: Array, *others: Array) -> tuple[Arr
 
 
 @native
-def _softmax(scores: np.ndarray, valid: np.ndarray, row: int, weights: np.ndarray, scale: np.ndarray) -> None:
-    """Leaves `weights` to be multiplied by `scale`, whose groups are repeated for all the channels."""
+def _softmax(scores: np.ndarray, valid: np.ndarray, row: int, weights: np.ndarray, scratch: np.ndarray) -> None:
+    """Only the valid slots of `weights` are defined. `scratch` holds each group's peak, and then its total."""
     slots, groups = weights.shape
-    scale.fill(-np.inf)
+    scratch.fill(-np.inf)
     for slot in range(slots):
         if valid[row, slot]:
             for group in range(groups):
                 score = scores[row, slot, group]
-                scale[group] = score if score > scale[group] else scale[group]
+                scratch[group] = score if score > scratch[group] else scratch[group]
     for slot in range(slots):
         for group in range(groups):
-            weights[slot, group] = scores[row, slot, group] - scale[group]
+            weights[slot, group] = scores[row, slot, group] - scratch[group]
     for at in range(weights.size):  # In one loop, which is long enough to vectorise however few the groups.
         weights.flat[at] = exp(weights.flat[at])
-    scale.fill(0)
+    scratch.fill(0)
     for slot in range(slots):
         if valid[row, slot]:
             for group in range(groups):
-                scale[group] += weights[slot, group]
+                scratch[group] += weights[slot, group]
     for group in range(groups):
-        scale[group] = np.float32(1) / scale[group] if scale[group] != 0 else np.float32(0)
+        scratch[group] = np.float32(1) / scratch[group]
+    for slot in range(slots):
+        for group in range(groups):
+            weights[slot, group] *= scratch[group]
 
 
 @native
 def _pool(part: int, parts: int, scores: np.ndarray, x: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
-    weights, scale = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
-    groups = np.uint64(len(scale))
+    weights, scratch = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
+    groups = np.uint64(scores.shape[2])
     for row in share_of(len(x), part, parts):
-        _softmax(scores, valid, row, weights, scale)
+        _softmax(scores, valid, row, weights, scratch)
         out[row].fill(0)
         for slot in range(x.shape[1]):
             if valid[row, slot]:
                 for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
                     for group in range(groups):
-                        out[row, first + group] += weights[slot, group] * scale[group] * x[row, slot, first + group]
+                        out[row, first + group] += weights[slot, group] * x[row, slot, first + group]
 
 
 @native
@@ -65,10 +68,10 @@ def _gradients(
     d_scores: np.ndarray,
     d_x: np.ndarray,
 ) -> None:
-    weights, scale = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
-    groups = np.uint64(len(scale))
+    weights, scratch = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
+    groups = np.uint64(scores.shape[2])
     for row in share_of(len(x), part, parts):
-        _softmax(scores, valid, row, weights, scale)
+        _softmax(scores, valid, row, weights, scratch)
         d_scores[row].fill(0)
         for slot in range(x.shape[1]):
             if not valid[row, slot]:
@@ -76,7 +79,7 @@ def _gradients(
                 continue
             for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
                 for group in range(groups):
-                    d_x[row, slot, first + group] = weights[slot, group] * scale[group] * d_pooled[row, first + group]
+                    d_x[row, slot, first + group] = weights[slot, group] * d_pooled[row, first + group]
                 for group in range(groups):
                     channel = first + group
                     d_scores[row, slot, group] += d_x[row, slot, channel] * (

@@ -90,4 +90,4 @@ def _patches(source: Array, links: Array) -> Array:
 
 def _chunk_rows(x: Array, links: Array) -> int:
     # At least 512 rows, or reading the weights again for each chunk outweighs staying in the cache.
-    return min(len(links), max(512, rows_per_chunk(len(links), links.shape[1] * x.shape[1] // 8)))
+    return min(len(links), max(512, rows_per_chunk(len(links), links.shape[1] * x.shape[1] // 8 + 1)))
