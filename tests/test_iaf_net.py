@@ -43,6 +43,8 @@ def golden_name(name):
     return re.sub(r"^local/(out|norm)", "local/project", name.removeprefix("correlations/"))
 
 
+# In float32, a few ReLUs at this input lie within rounding of zero, and each moves some gradient norm by about 3%.
+# A change of rounding alone can therefore fail that row. The float64 row tells whether the network has changed.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "evaluation", "training", "loss", "relative", "absolute"),

@@ -69,7 +69,7 @@ def _forward(mode: Mode, slope: float, x: Array, valid: Array, scale: Array, off
     mean = mode.total(own_count / count * own_mean)
     variance = mode.total(own_count / count * (own_variance + jnp.square(own_mean - mean)))
     inverse = jax.lax.rsqrt(variance + EPSILON)
-    y = jnp.where(valid, leaky_relu((x - mean) * inverse * scale[None] + offset[None], slope), 0).astype(mode.dtype)
+    y = jnp.where(valid, leaky_relu((x - mean) * scale[None] * inverse + offset[None], slope), 0).astype(mode.dtype)
     return (y, (count, mean[0], variance[0])), (x, valid, scale, offset, count, mean, inverse)
 
 
