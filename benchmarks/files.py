@@ -16,11 +16,12 @@ from benchmarks.timing import best_seconds
 from iaf_jax import io
 
 _POINTS = {"laz": 2_000_000, "las": 2_000_000, "ply": 2_000_000, "pcd": 2_000_000, "npy": 2_000_000, "xyz": 300_000}
+_POINTS |= {"bin": 2_000_000, "e57": 2_000_000}
 
 
 def cases(inputs: Inputs) -> Iterator[Case]:
     for extension, most in _POINTS.items():
-        for work in ("Reading", "Writing"):
+        for work in ("Reading",) if extension == "e57" else ("Reading", "Writing"):
             for count in (most // inputs.shrink // 10, most // inputs.shrink):
                 measure = partial(_measure, inputs, work, extension, count)
                 yield Case(f"{work} {extension.upper()}", f"{count:,}", measure, f"{count // 10:,}")
@@ -30,12 +31,21 @@ def _measure(inputs: Inputs, work: str, extension: str, count: int) -> Result:
     """Each side reads a file into arrays of positions, or writes it again with two more fields."""
     source, target = inputs.scratch / f"{count}.{extension}", inputs.scratch / f"out.{extension}"
     if not source.exists():
-        io.write(source, io.Cloud(dict(list(inputs.labelled(count).fields.items())[:6])))
+        create = _write_e57 if extension == "e57" else io.write
+        create(source, io.Cloud(dict(list(inputs.labelled(count).fields.items())[:6])))
     cloud, added = io.read(source), {"prediction": np.zeros(count, np.int32), "confidence": np.ones(count, np.float32)}
     name, read, write = _library(source, target, cloud, added)
     if work == "Reading":
         return Result(cost_of(lambda: io.read(source).xyz), {name: best_seconds(read)})
     return Result(cost_of(partial(io.write, target, cloud.with_fields(added))), {name: best_seconds(write)})
+
+
+def _write_e57(path: Path, cloud: io.Cloud) -> None:
+    import pye57
+
+    names = "cartesianX cartesianY cartesianZ colorRed colorGreen colorBlue".split()
+    with pye57.E57(str(path), mode="w") as file:
+        file.write_scan_raw({name: values.copy() for name, values in zip(names, cloud.fields.values(), strict=True)})
 
 
 def _library(source: Path, target: Path, cloud: io.Cloud, added: dict[str, np.ndarray]) -> tuple:
@@ -53,6 +63,19 @@ def _library(source: Path, target: Path, cloud: io.Cloud, added: dict[str, np.nd
 
         return "laspy", lambda: laspy.read(source).xyz, write_las
     fields = cloud.with_fields(added).fields
+    if source.suffix == ".e57":
+        import pye57
+
+        return "pye57", lambda: pye57.E57(str(source)).read_scan(0, colors=True, ignore_missing_fields=True), None
+    if source.suffix == ".bin":
+
+        def write_kitti() -> None:
+            points = np.stack([fields[name] for name in ("x", "y", "z", "intensity")], axis=1, dtype="<f4")
+            for path, values in ((target, points), (target.with_suffix(".label"), fields["prediction"])):
+                values.tofile(path)
+                _sync(path)
+
+        return "NumPy", lambda: np.fromfile(source, "<f4").reshape(-1, 4)[:, :3].astype(float), write_kitti
     if source.suffix == ".npy":
 
         def write_npy() -> None:

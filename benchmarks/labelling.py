@@ -8,6 +8,7 @@ import iaf_jax
 from benchmarks.measure import cost_of_command
 from benchmarks.table import duration
 from benchmarks.timing import best_seconds
+from iaf_jax.huge_pages import restart_with_huge_pages
 
 
 def points_per_second(workdir: Path, scans: list[Path], repeats: int = 3) -> float:
@@ -18,6 +19,7 @@ def points_per_second(workdir: Path, scans: list[Path], repeats: int = 3) -> flo
 
 
 if __name__ == "__main__":
+    restart_with_huge_pages()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("scans", type=Path, nargs="+", help="in metres")

@@ -26,7 +26,7 @@ from iaf_jax.prefetch import prefetch
 from iaf_jax.runtime import use_compilation_cache
 from iaf_jax.settings.presets import preset
 from iaf_jax.settings.schema import Settings
-from iaf_jax.training.step import compile_update, initial_state
+from iaf_jax.training.step import compile_initial_state, compile_update
 
 # By model: its data set, voxel and points. IAF-Net reads its paper's columns instead.
 MODELS = {
@@ -49,8 +49,7 @@ class Bench:
         self.network, self._settings = build_network(settings.model, CLASSES, settings.dtype), settings
         self._batcher = Batcher(self.network, features.shape[-1], settings.geometry)
         self.clouds, self.features = clouds.astype(np.float32), features.astype(np.float32)
-        start = jax.jit(partial(initial_state, self.network, settings), out_shardings=parallel.replicated())
-        self.state = start(self._batcher.template(), 0)
+        self.state = compile_initial_state(self.network, settings)(self._batcher.template(), 0)
 
     def batch(self, batcher: Batcher | None = None) -> Batch:
         batcher = batcher or self._batcher

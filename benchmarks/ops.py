@@ -1,4 +1,4 @@
-"""Each op, on the host and under jit."""
+"""Each op, on the host and under jit, and the searches as exported programs have them."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -11,6 +11,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import cost_of
 from benchmarks.table import Case, Result
 from iaf_jax import io, ops
+from iaf_jax.ops.arrays import on_cpu
 
 _SEARCHES = ("knn", "fps")
 _ON_HOST_TOO = (*_SEARCHES, "three_nearest", "neighborhood_eigenvalues", "voxelize", "kernel_map")
@@ -32,7 +33,9 @@ def cases(inputs: Inputs) -> Iterator[Case]:
         cloud = cache(lambda make=make: ((xyz := make()) - xyz.min(axis=0)).astype(np.float32))
         peers = cache(lambda name, cloud=cloud, k=k: inputs.run_peers("op", name=name, xyz=cloud(), k=k).get(name, {}))
         for name in names:
-            for place in ("host", "jit") if name in _ON_HOST_TOO else ("jit",):
+            for place in (
+                ("host",) * (name in _ON_HOST_TOO) + ("jit",) + ("exported",) * (name in _SEARCHES and on_cpu())
+            ):
                 measure = partial(_measure, name, place, cloud, k, peers)
                 yield Case(f"`{name}`, {place}", given, measure, f"{medium:,}" if given == f"{large:,}" else "")
     for count, width in ((count // inputs.shrink, width) for count, width in _CONVOLUTIONS):
@@ -42,6 +45,8 @@ def cases(inputs: Inputs) -> Iterator[Case]:
 
 def _measure(name: str, place: str, cloud: Callable[[], np.ndarray], k: int, peers: Callable[[str], dict]) -> Result:
     call, arrays, flops = _call(name, cloud(), k)
+    if place == "exported":  # Plain XLA, with no kernel.
+        call = jax.export.export(jax.jit(lambda *given, search=call: search(*given).index))(*arrays).call
     cost = cost_of(call, *arrays) if place == "host" else cost_of(jax.jit(call), *jax.device_put(arrays))
     return Result(cost, peers(name), flops)
 

@@ -10,7 +10,6 @@ import jax
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Cost, cost_of
 from benchmarks.table import Case, Result
-from iaf_jax import parallel
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.sampler import Sampler
 from iaf_jax.inference.segmenter import Segmenter
@@ -20,7 +19,7 @@ from iaf_jax.settings.configs import load_settings
 from iaf_jax.storage.run_folder import Manifest
 from iaf_jax.training.calibration import with_ladders
 from iaf_jax.training.feed import Feed
-from iaf_jax.training.step import compile_update, initial_state
+from iaf_jax.training.step import compile_initial_state, compile_update
 
 _MODELS = ("lean_small", "lean", "iaf_net", "minkunet34c", "point_transformer", "kpconv")
 _STEPS = 30
@@ -52,7 +51,7 @@ def _batch(inputs: Inputs, name: str) -> Result:
 def _fed_step(inputs: Inputs, name: str) -> Result:
     segmenter, feed = _open(inputs, name)
     network, settings = segmenter.network, segmenter.settings
-    start = jax.jit(partial(initial_state, network, settings), out_shardings=parallel.replicated())
+    start = compile_initial_state(network, settings)
     state, update = start(segmenter.batcher.template(), 0), compile_update(network, settings)
     weights = jax.numpy.ones(len(segmenter.classes))
 

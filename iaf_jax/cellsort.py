@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Int, Int64
 
-from iaf_jax.kdtree import kernel
+from iaf_jax.native.compiling import kernel
 
 
 def sort_cells(cells: Int[np.ndarray, "n d"]) -> tuple[Int64[np.ndarray, " n"], Bool[np.ndarray, " n"]]:

@@ -159,6 +159,12 @@ def test_e57_scans_are_posed_and_flagged_returns_left_out(tmp_path):
     posed = np.c_[10 - XYZ[100:, 1], XYZ[100:, 0], XYZ[100:, 2] + 1]
     np.testing.assert_allclose(io.read(tmp_path / "scan.e57").xyz, np.r_[XYZ, posed], atol=1e-5)
 
+    whole = (tmp_path / "scan.e57").read_bytes()
+    for kept in (20, len(whole) // 2, len(whole) - 1024):
+        (tmp_path / "short.e57").write_bytes(whole[:kept])
+        with pytest.raises(UserError, match=r"short\.e57 is not a readable E57 file"):
+            io.read(tmp_path / "short.e57")
+
 
 def test_semantic_kitti_labels_are_found_and_never_overwritten(tmp_path, cli):
     for folder in ("velodyne", "labels"):

@@ -1,4 +1,4 @@
-"""The CPU's kernels. The ops' own tests hold both lowerings to their oracles; these try awkward shapes and the bridge."""
+"""The CPU's kernels at awkward shapes, and their bridge to XLA. The ops' own tests run with and without them."""
 
 import os
 import subprocess
@@ -16,6 +16,7 @@ from scipy.special import softmax
 from iaf_jax import ops
 from iaf_jax.native import arithmetic
 from iaf_jax.native.calls import floats, launch
+from iaf_jax.native.compiling import native
 from iaf_jax.ops.products import row_products
 from tests.helpers import REPOSITORY, assert_same_with_gradients, assert_trees_close, normal
 
@@ -102,7 +103,7 @@ def test_many_threads_get_their_own_results():
         assert_trees_close(list(pool.map(lambda x: np.asarray(attend(x)), clouds * 100)), alone * 100, rtol=0)
 
 
-@arithmetic.native
+@native
 def allocate_too_much(part, parts, out):
     out[0] = np.ones(2**58 * part + 1)[-1]
 

@@ -106,6 +106,15 @@ def test_top_k_skips_padding_and_breaks_ties_by_index():
     assert valid.tolist() == [True] * 4 + [False] * 4
 
 
+@pytest.mark.parametrize("k", [3, 1500, 5000])
+def test_top_k_equals_a_stable_sort(k):
+    rng = np.random.default_rng(8)
+    scores = rng.choice(rng.normal(size=2000) * 10 ** rng.uniform(-30, 30, 2000), 5000).astype(np.float32)
+    np.testing.assert_array_equal(
+        ops.top_k(scores, np.ones(5000, bool), k=k).index, np.argsort(-scores, stable=True)[:k]
+    )
+
+
 @on_each_backend
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
 def test_eigenvalues_keep_their_digits_where_they_coincide(place, scale):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Float64, Int32, Int64
 
 from iaf_jax.data.cells import CellIndex, body_bounds, index_cell_size
-from iaf_jax.kdtree import kernel
+from iaf_jax.native.compiling import kernel
 
 # Local coordinates are rounded to 1/131072 m, which removes the noise that a map offset adds to their last
 # digits. A scan then gets the same crops wherever it lies.

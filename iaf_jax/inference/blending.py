@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int32
 
-from iaf_jax import kdtree
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.scene import take_positions
+from iaf_jax.native.compiling import kernel
 from iaf_jax.prefetch import in_parts, usable_cores
 
 
@@ -32,7 +32,7 @@ class Blend:
         return _winners(self._sums)
 
 
-@kdtree.kernel
+@kernel
 def _disputed(around: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Whether a voxel has a neighbour with another label. If not, mixing could not change its points' class."""
     disputed = np.zeros(len(labels), np.bool_)
@@ -42,7 +42,7 @@ def _disputed(around: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return disputed
 
 
-@kdtree.kernel
+@kernel
 def _blend(
     xyz: np.ndarray,
     members: np.ndarray,
@@ -72,7 +72,7 @@ def _blend(
                 sums[row, column] += share * chances[other, column]
 
 
-@kdtree.kernel
+@kernel
 def _winners(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels, confidence = np.empty(len(sums), np.int32), np.empty(len(sums), np.float32)
     for row in range(len(sums)):

@@ -5,6 +5,7 @@ from jaxtyping import Float, Float32, Int32
 
 from iaf_jax import kdtree
 from iaf_jax.data.crops import Cut
+from iaf_jax.native.compiling import kernel
 from iaf_jax.prefetch import prefetch
 
 _CHUNK = 1 << 15
@@ -46,7 +47,7 @@ class Votes:
         return np.concatenate(labels), np.concatenate(confidence)
 
 
-@kdtree.kernel
+@kernel
 def _add_rows(sums: np.ndarray, rows: np.ndarray, slots: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
     for member, row in enumerate(rows):
         slot = slots[member]

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from iaf_jax import kdtree
+from iaf_jax.native.compiling import kernel
 from iaf_jax.prefetch import prefetch
 
 _CHUNK = 8192
@@ -50,7 +51,7 @@ def count_neighborhoods(
     return Neighborhoods(totals[0].astype(np.int32), totals[1].astype(np.int32), totals[2])
 
 
-@kdtree.kernel
+@kernel
 def _sweep(
     points: np.ndarray,
     slots: np.ndarray,
@@ -99,7 +100,7 @@ def _sweep(
         totals[0, row], totals[1, row], totals[2, row] = _add_up(gaps[:held], limit, looks, traits, slot, squared)
 
 
-@kdtree.kernel
+@kernel
 def _collect(
     points: np.ndarray, spans: np.ndarray, boxes: np.ndarray, center: int, reach: float, members: np.ndarray
 ) -> int:
@@ -124,20 +125,20 @@ def _collect(
     return held
 
 
-@kdtree.kernel
+@kernel
 def _copy_columns(source: np.ndarray, columns: np.ndarray, target: np.ndarray) -> None:
     for row in range(len(source)):
         for place in range(len(columns)):
             target[row, place] = source[row, np.uint32(columns[place])]
 
 
-@kdtree.kernel
+@kernel
 def _measure(places: np.ndarray, x: float, y: float, z: float, gaps: np.ndarray) -> None:
     for place in range(len(gaps)):
         gaps[place] = kdtree.point_gap(places, place, x, y, z)
 
 
-@kdtree.kernel
+@kernel
 def _count_equal(values: np.ndarray, wanted: int) -> int:
     count = 0
     for place in range(len(values)):
@@ -145,7 +146,7 @@ def _count_equal(values: np.ndarray, wanted: int) -> int:
     return count
 
 
-@kdtree.kernel
+@kernel
 def _count_within(gaps: np.ndarray, limit: float) -> int:
     count = 0
     for place in range(len(gaps)):
@@ -153,7 +154,7 @@ def _count_within(gaps: np.ndarray, limit: float) -> int:
     return count
 
 
-@kdtree.kernel
+@kernel
 def _kth_gap(gaps: np.ndarray, members: np.ndarray, own: int, k: int, guess: float, high: float) -> float:
     """A limit with exactly `k` gaps within it, having struck off surplus ties, or -1 if fewer lie within `high`."""
     low, below, within = -1.0, 0, _count_within(gaps, high)

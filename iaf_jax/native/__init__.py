@@ -1,1 +1,1 @@
-"""Numba kernels that run inside compiled programs on a CPU, in place of the parts that XLA does slowly there."""
+"""Numba kernels, and the bridge by which they stand in for XLA's slowest parts in a CPU's compiled programs."""

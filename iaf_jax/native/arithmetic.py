@@ -6,21 +6,19 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
+from iaf_jax.native.compiling import intrinsic, native, unsigned
 from iaf_jax.native.lanes import repeated
 
 # A tile of the product fills twelve vector registers, which leaves AVX2 enough for the operands.
 _TILE_ROWS = 6
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 
-native = register_jitable(error_model="numpy", fastmath={"contract"})
-
 
 @native
 def share_of(rows: int, part: int, parts: int) -> range:
-    """Unsigned, so that Numba emits no test for a negative index."""
-    return range(np.uint64(rows * part // parts), np.uint64(rows * (part + 1) // parts))
+    return range(unsigned(rows * part // parts), unsigned(rows * (part + 1) // parts))
 
 
 @native
@@ -35,7 +33,7 @@ def transpose(target: np.ndarray, source: np.ndarray) -> None:
 def copy_rows(target: np.ndarray, source: np.ndarray, rows: np.ndarray) -> None:
     """Into the target's first rows and columns."""
     for slot in range(len(rows)):
-        row = np.uint64(rows[slot])
+        row = unsigned(rows[slot])
         for column in range(source.shape[1]):
             target[slot, column] = source[row, column]
 
@@ -53,18 +51,20 @@ def exp(x: np.float32) -> np.float32:
 
 
 @intrinsic
-def multiply(_: Any, c: Any, a: Any, b: Any, add: Any, targets: Any = None, sources: Any = None) -> tuple:
+def multiply(_: Any, c: Any, a: Any, b: Any, add: Any, targets: Any, sources: Any) -> tuple:
     """`c[targets] = a[sources] @ b`, or `+=`. Rows of `b` and `c` are contiguous, and no target repeats.
 
-    Blocks should fit the cache. Numba's own loops never keep a tile in registers, so this writes LLVM's.
+    `targets` and `sources` are both int64, or both None for all the rows. Blocks should fit the cache.
+    Numba's own loops never keep a tile in registers, so this writes LLVM's.
     """
 
     def generate(context: Any, builder: Any, signature: Any, given: tuple) -> None:
-        arrays = [
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else None
+        c, a, b, add, targets, sources = (
+            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
             for kind, value in zip(signature.args, given, strict=True)
-        ]
-        _Product(builder, *arrays[:3], given[3], *arrays[4:]).write()
+        )
+        indexed = isinstance(signature.args[-1], types.Array)
+        _Product(builder, c, a, b, add, targets if indexed else None, sources if indexed else None).write()
 
     return types.void(c, a, b, types.boolean, targets, sources), generate
 
@@ -89,10 +89,8 @@ class _Product:
     def _panel(self, column: Any, mask: Any) -> None:
         builder, zero = self.builder, self._WORD(0)
         count = builder.extract_value((self.c if self.targets is None else self.targets).shape, 0)
-        last, sums = (
-            builder.sub(count, self._WORD(1)),
-            [cgutils.alloca_once(builder, self._VECTOR) for _ in range(_TILE_ROWS)],
-        )
+        last = builder.sub(count, self._WORD(1))
+        sums = [cgutils.alloca_once(builder, self._VECTOR) for _ in range(_TILE_ROWS)]
         with cgutils.for_range_slice(builder, zero, count, self._WORD(_TILE_ROWS)) as (first, _):
             # A short tile repeats its last row. All are loaded before any is stored, so the repeats agree.
             rows = [builder.add(first, self._WORD(offset)) for offset in range(_TILE_ROWS)]

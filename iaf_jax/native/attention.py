@@ -6,8 +6,9 @@ Queries run along the last axis of every block, so that each reduction over keys
 import numpy as np
 from jaxtyping import Array, Float
 
-from iaf_jax.native.arithmetic import exp, multiply, native, share_of, transpose
+from iaf_jax.native.arithmetic import exp, multiply, share_of, transpose
 from iaf_jax.native.calls import add_up, floats, launch
+from iaf_jax.native.compiling import native, signed
 
 _QUERIES, _KEYS = 64, 96
 _MOST_GRADIENT_PARTS = 8  # Each has a copy of the keys' and the values' gradients.
@@ -94,7 +95,7 @@ def _gradients(
     d_keys[part].fill(0)
     d_values[part].fill(0)
     for block in share_of(-(-len(queries) // _QUERIES), part, parts):
-        rows = slice(np.int64(block) * _QUERIES, (np.int64(block) + 1) * _QUERIES)
+        rows = slice(signed(block) * _QUERIES, (signed(block) + 1) * _QUERIES)
         asked = len(queries[rows])
         for across, down in ((asking, queries), (d_attended, d_out), (own_expected, expected), (log_total, log_totals)):
             transpose(across, down[rows])

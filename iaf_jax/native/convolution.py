@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from iaf_jax.native.arithmetic import LANES, copy_rows, multiply, native, share_of
+from iaf_jax.native.arithmetic import LANES, copy_rows, multiply, share_of
 from iaf_jax.native.calls import add_up, floats, launch
+from iaf_jax.native.compiling import native, signed, unsigned
 
 _BLOCK = 256  # Rows whose inputs and outputs stay in the cache while every tap passes over them.
 _TAP_GROUPS = 4
@@ -30,12 +31,12 @@ def weight_gradient(
 @native
 def _occupied(links: np.ndarray, start: int, stop: int, tap: int, rows: int, pairs: np.ndarray) -> int:
     """Lists the targets and sources of one tap, and counts them."""
-    count = np.uint64(0)
-    for row in range(np.uint64(start), np.uint64(stop)):
-        source = np.uint32(links[row, np.uint64(tap)])
+    count = unsigned(0)
+    for row in range(unsigned(start), unsigned(stop)):
+        source = np.uint32(links[row, unsigned(tap)])
         pairs[0, count], pairs[1, count] = row, source
-        count += np.uint64(source < rows)
-    return np.int64(count)
+        count += unsigned(source < rows)
+    return signed(count)
 
 
 @native
@@ -61,7 +62,7 @@ def _weight_gradient(
         np.empty((_BLOCK, x.shape[1] + 16), np.float32),
         np.empty((_BLOCK, d_out.shape[1] + 16), np.float32),
     )
-    first, stop = np.int64(rows.start), np.int64(rows.stop)
+    first, stop = signed(rows.start), signed(rows.stop)
     for start in range(first, stop, _BLOCK):
         for tap in taps:
             count = _occupied(links, start, min(start + _BLOCK, stop), tap, len(x), pairs)

@@ -14,26 +14,20 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
 
+from iaf_jax.native.compiling import native
 from iaf_jax.native.pointers import arrays_at, call, count_up, free, malloc, words
 
 _API_VERSION = 0 | 3 << 32  # Major, minor.
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _FRAME_FUTURE = 1, 2, 3, 7, 12, 21  # In a call frame.
 _DATA, _RANK, _DIMENSIONS = 3, 4, 5  # In a buffer.
-_CREATE_ERROR, _SCHEDULE, _COUNT_THREADS, _CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = (
-    6,
-    17,
-    18,
-    19,
-    20,
-    21,
-)  # In the API.
+_CREATE_ERROR, _SCHEDULE, _COUNT_THREADS = 6, 17, 18  # In the API.
+_CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = 19, 20, 21
 # In a job, which is our own. It outlives the frame, so it ends with a copy of each buffer's address and shape.
 _ENTRY, _PARTS, _STARTED, _FINISHED, _FAILED, _WORKERS, _FUTURE, _JOB_API, _BUFFERS = range(9)
 _RESOURCE_EXHAUSTED, _OUT_OF_MEMORY = 8, np.frombuffer(b"A kernel ran out of memory.\0", np.uint8)
 
-_compiled = []  # XLA holds bare addresses, so their code must never be collected.
+_compiled: list[Any] = []  # XLA holds bare addresses, so their code must never be collected.
 
 
 @global_compiler_lock  # Or two threads might both register a name, which XLA refuses.
@@ -60,16 +54,15 @@ def register(kernel: Callable[..., None], layout: str) -> str:
 @cache
 def _address(function: Callable[..., int]) -> int:
     signature = types.intp(*[types.intp] * function.__code__.co_argcount)
-    _compiled.append(compiled := numba.cfunc(signature, cache=True)(function))
-    return compiled.address
+    _compiled.append(numba.cfunc(signature, cache=True)(function))
+    return _compiled[-1].address
 
 
 @cache
 def _source_checksum() -> int:
-    folder = Path(__file__).parent
-    return zlib.crc32(
-        b"".join(path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "kdtree.py"])
-    )
+    package = Path(__file__).parent.parent
+    sources = sorted([*package.glob("native/*.py"), *package.glob("kdtree/*.py")])
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def _serve(frame_address: int, entry: int, work: int) -> int:
@@ -119,7 +112,7 @@ def _work(address: int) -> int:
     return 0
 
 
-@register_jitable
+@native
 def _describe_buffers(frame: Any) -> list[int]:
     described = []
     for count in (_OPERANDS, _RESULTS):
@@ -131,7 +124,7 @@ def _describe_buffers(frame: Any) -> list[int]:
     return described
 
 
-@register_jitable
+@native
 def _ask(api: int, function: int, first: int, second: int, third: int) -> tuple[int, int]:
     """Calls one of XLA's functions on a struct with these fields. Returns its error and the first field."""
     struct = np.array([8 * 5, 0, first, second, third])

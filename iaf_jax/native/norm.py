@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native.arithmetic import native, share_of
+from iaf_jax.native.arithmetic import share_of
 from iaf_jax.native.calls import floats, launch, parts_for
+from iaf_jax.native.compiling import native
 
 
 def moments(x: Float[Array, "n c"], valid: Bool[Array, "n 1"]) -> tuple[Float[Array, "1 c"], Float[Array, "1 c"]]:

@@ -5,12 +5,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from iaf_jax.native.compiling import intrinsic
 
 _WORD = ir.IntType(64)
 
-malloc = types.ExternalFunction("malloc", types.intp(types.intp))
-free = types.ExternalFunction("free", types.void(types.intp))
+malloc: Any = types.ExternalFunction("malloc", types.intp(types.intp))
+free: Any = types.ExternalFunction("free", types.void(types.intp))
 
 
 @intrinsic

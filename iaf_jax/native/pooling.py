@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native.arithmetic import exp, native, share_of
+from iaf_jax.native.arithmetic import exp, share_of
 from iaf_jax.native.calls import floats, launch, parts_for
+from iaf_jax.native.compiling import native, unsigned
 
 
 def softmax_pool(scores: Float[Array, "n k g"], x: Float[Array, "n k c"], valid: Bool[Array, "n k"]) -> Array:
@@ -45,13 +46,13 @@ def _softmax(scores: np.ndarray, valid: np.ndarray, row: int, weights: np.ndarra
 @native
 def _pool(part: int, parts: int, scores: np.ndarray, x: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
     weights, scratch = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
-    groups = np.uint64(scores.shape[2])
+    groups = unsigned(scores.shape[2])
     for row in share_of(len(x), part, parts):
         _softmax(scores, valid, row, weights, scratch)
         out[row].fill(0)
         for slot in range(x.shape[1]):
             if valid[row, slot]:
-                for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
+                for first in range(unsigned(0), unsigned(x.shape[2]), groups):
                     for group in range(groups):
                         out[row, first + group] += weights[slot, group] * x[row, slot, first + group]
 
@@ -69,7 +70,7 @@ def _gradients(
     d_x: np.ndarray,
 ) -> None:
     weights, scratch = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[2], np.float32)
-    groups = np.uint64(scores.shape[2])
+    groups = unsigned(scores.shape[2])
     for row in share_of(len(x), part, parts):
         _softmax(scores, valid, row, weights, scratch)
         d_scores[row].fill(0)
@@ -77,7 +78,7 @@ def _gradients(
             if not valid[row, slot]:
                 d_x[row, slot].fill(0)
                 continue
-            for first in range(np.uint64(0), np.uint64(x.shape[2]), groups):
+            for first in range(unsigned(0), unsigned(x.shape[2]), groups):
                 for group in range(groups):
                     d_x[row, slot, first + group] = weights[slot, group] * d_pooled[row, first + group]
                 for group in range(groups):

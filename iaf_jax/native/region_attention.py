@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from iaf_jax.native.arithmetic import exp, multiply, native
+from iaf_jax.native.arithmetic import exp, multiply
 from iaf_jax.native.calls import floats, launch
+from iaf_jax.native.compiling import native, unsigned
 
 _BLOCK = 12
 
@@ -56,14 +57,14 @@ def _attend(
         multiply(logits, queries, keys_by_channel[head], False, None, None)
         for key in range(count):
             for own in range(len(queries)):
-                logits[own, key] += of_keys[key, np.uint64(first + own)]
+                logits[own, key] += of_keys[key, unsigned(first + own)]
         for own in range(len(queries)):
             _add_looked_up(logits[own], per_place[own], places, first + own)
             _softmax(logits[own])
             per_place[own].fill(0)
             for key in range(count):
                 for axis in range(3):
-                    per_place[own, places[axis, np.uint64(first + own), key]] += logits[own, key]
+                    per_place[own, places[axis, unsigned(first + own), key]] += logits[own, key]
         out = attended[head, first : first + _BLOCK]
         multiply(out, logits, qkv[2, head], False, None, None)
         multiply(out, per_place[: len(queries)], value_table[head], True, None, None)

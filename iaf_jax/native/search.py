@@ -5,8 +5,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax import kdtree
-from iaf_jax.native.arithmetic import native
 from iaf_jax.native.calls import floats, integers, launch, parts_for
+from iaf_jax.native.compiling import native, signed
 
 
 def nearest(
@@ -114,7 +114,7 @@ def _search(
     first, stop, k = (
         groups[0] * part // parts,
         groups[0] * (part + 1) // parts,
-        min(found.shape[1], np.int64(spans[1, 1])),
+        min(found.shape[1], signed(spans[1, 1])),
     )
     tree = _tree_in(axes, order, spans, boxes, spans[1, 1])
     kdtree.search(*tree, positions, rows, starts[first:stop], starts[first + 1 : stop + 1], k, found)

@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Array, Float
 
-from iaf_jax.native.arithmetic import multiply, native, share_of, transpose
+from iaf_jax.native.arithmetic import multiply, share_of, transpose
 from iaf_jax.native.calls import floats, launch, parts_for
+from iaf_jax.native.compiling import native
 
 
 def small_products(a: Float[Array, "n _ _"], b: Float[Array, "n _ _"], *, turn_a: bool, turn_b: bool) -> Array:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from iaf_jax.native import ranking
+from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import AnyArray
 
 
@@ -32,4 +34,9 @@ def top_k(scores: Float[Array, " n"], valid: Bool[Array, " n"], *, k: int) -> In
     ranked = jnp.where(valid, jnp.fmax(scores, lowest), -jnp.inf)
     ranked = jnp.pad(ranked, (0, max(0, k - len(scores))), constant_values=-jnp.inf)
     filled = jnp.arange(k) < valid.sum()
-    return Indices(jnp.where(filled, jax.lax.top_k(ranked, k)[1], 0), filled)
+    return Indices(jnp.where(filled, _largest(jax.lax.stop_gradient(ranked), k=k), 0), filled)
+
+
+@on_cpu_use(ranking.largest)
+def _largest(scores: Float[Array, " n"], *, k: int) -> Int[Array, " k"]:
+    return jax.lax.top_k(scores, k)[1]

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.cellsort import sort_cells
-from iaf_jax.kdtree import kernel
+from iaf_jax.native.compiling import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, put
 from iaf_jax.ops.indices import gather
 

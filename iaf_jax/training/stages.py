@@ -8,7 +8,7 @@ import jax
 import msgspec
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from iaf_jax import cluster, parallel
+from iaf_jax import cluster
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.evaluation import score_scenes
 from iaf_jax.inference.segmenter import Segmenter
@@ -19,7 +19,7 @@ from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import Manifest, RunFolder
 from iaf_jax.training.loop import Context, Trainer
 from iaf_jax.training.progress import TICKS, Progress
-from iaf_jax.training.step import State, initial_state
+from iaf_jax.training.step import State, compile_initial_state, initial_state
 from iaf_jax.training.tally import Record
 from iaf_jax.training.transfer import borrow_weights
 
@@ -93,7 +93,7 @@ def _state_shapes(segmenter: Segmenter) -> State:
 
 
 def _fresh_state(segmenter: Segmenter, borrow: bool) -> State:
-    start = jax.jit(partial(initial_state, segmenter.network, segmenter.settings), out_shardings=parallel.replicated())
+    start = compile_initial_state(segmenter.network, segmenter.settings)
     state = start(segmenter.batcher.template(), segmenter.settings.seed % 2**31)
     if borrow and (run := segmenter.settings.train.init_from):
         state = state._replace(variables=borrow_weights(segmenter, state.variables, run))

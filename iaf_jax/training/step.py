@@ -39,6 +39,11 @@ def initial_state(network: Network, settings: Settings, batch: Batch, seed: int 
     return State(variables, (optimizer, optax.tree.zeros_like(params)) if settings.optimizer.average else optimizer)
 
 
+def compile_initial_state(network: Network, settings: Settings) -> Callable[[Batch, int], State]:
+    """`initial_state`, with a copy on each device."""
+    return jax.jit(partial(initial_state, network, settings), out_shardings=parallel.replicated())
+
+
 def level_labels(geometry: Geometry, labels: Int[Array, "batch points"], depth: int) -> Int[Array, "batch n"]:
     level = geometry.levels[depth]
     return jnp.where(level.valid, take(labels, level.source), IGNORED)
