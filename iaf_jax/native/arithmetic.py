@@ -51,6 +51,17 @@ def exp(x: np.float32) -> np.float32:
 
 
 @intrinsic
+def larger(_: Any, a: Any, b: Any) -> tuple:
+    """`max` of two float32, which ignores NaN. LLVM would turn a comparison into a masked store, which is slow."""
+
+    def generate(_: Any, builder: Any, __: Any, given: tuple) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 2)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.maxnum.f32"), given)
+
+    return types.float32(types.float32, types.float32), generate
+
+
+@intrinsic
 def multiply(_: Any, c: Any, a: Any, b: Any, add: Any, targets: Any, sources: Any) -> tuple:
     """`c[targets] = a[sources] @ b`, or `+=`. Rows of `b` and `c` are contiguous, and no target repeats.
 

@@ -6,7 +6,7 @@ Queries run along the last axis of every block, so that each reduction over keys
 import numpy as np
 from jaxtyping import Array, Float
 
-from iaf_jax.native.arithmetic import exp, multiply, share_of, transpose
+from iaf_jax.native.arithmetic import exp, larger, multiply, share_of, transpose
 from iaf_jax.native.calls import add_up, floats, launch
 from iaf_jax.native.compiling import native, signed
 
@@ -54,8 +54,7 @@ def _attend(
         for key in range(count):
             shift = bias[first + key]
             for query in range(_QUERIES):
-                logit = weights[key, query] + shift
-                peak[query] = logit if logit > peak[query] else peak[query]
+                peak[query] = larger(peak[query], weights[key, query] + shift)
         for query in range(_QUERIES):
             old_peak[query] = exp(old_peak[query] - peak[query])  # By which the earlier sums shrink.
             total[query] *= old_peak[query]

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native.arithmetic import exp, share_of
+from iaf_jax.native.arithmetic import exp, larger, share_of
 from iaf_jax.native.calls import floats, launch, parts_for
 from iaf_jax.native.compiling import native, unsigned
 
@@ -24,8 +24,7 @@ def _softmax(scores: np.ndarray, valid: np.ndarray, row: int, weights: np.ndarra
     for slot in range(slots):
         if valid[row, slot]:
             for group in range(groups):
-                score = scores[row, slot, group]
-                scratch[group] = score if score > scratch[group] else scratch[group]
+                scratch[group] = larger(scratch[group], scores[row, slot, group])
     for slot in range(slots):
         for group in range(groups):
             weights[slot, group] = scores[row, slot, group] - scratch[group]

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from iaf_jax.native.arithmetic import exp, multiply
+from iaf_jax.native.arithmetic import exp, larger, multiply
 from iaf_jax.native.calls import floats, launch
 from iaf_jax.native.compiling import native, unsigned
 
@@ -81,7 +81,7 @@ def _add_looked_up(logits: np.ndarray, products: np.ndarray, places: np.ndarray,
 def _softmax(x: np.ndarray) -> None:
     peak, total = x[0], np.float32(0)
     for value in x:
-        peak = value if value > peak else peak
+        peak = larger(peak, value)
     for at in range(len(x)):
         x[at] = exp(x[at] - peak)
     for value in x:
