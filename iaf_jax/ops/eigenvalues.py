@@ -3,7 +3,8 @@
 from jaxtyping import Float
 
 from iaf_jax.ops.arrays import AnyArray, namespace
-from iaf_jax.ops.indices import Indices, gather
+from iaf_jax.ops.indices import Indices
+from iaf_jax.ops.knn import offsets_by_axis
 
 
 def neighborhood_eigenvalues(points: Float[AnyArray, "n 3"], neighbors: Indices) -> Float[AnyArray, "n 3"]:
@@ -12,7 +13,7 @@ def neighborhood_eigenvalues(points: Float[AnyArray, "n 3"], neighbors: Indices)
     As in IAF-Net, the sum is centred on the point itself and is not divided by the count.
     """
     xp = namespace(points)
-    offsets = [xp.where(neighbors.valid, gather(axis, neighbors.index) - axis[:, None], 0) for axis in points.T]
+    offsets = offsets_by_axis(points, points, neighbors)
     sums = {(a, b): xp.einsum("nk->n", offsets[a] * offsets[b]) for a in range(3) for b in range(a, 3)}
     matrix = xp.stack([sums[min(a, b), max(a, b)] for a in range(3) for b in range(3)], axis=1)
     return xp.maximum(symmetric_eigenvalues(matrix.reshape(-1, 3, 3)), 0)

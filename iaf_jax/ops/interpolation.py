@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float, Int
 
 from iaf_jax.ops.arrays import AnyArray, namespace
 from iaf_jax.ops.indices import gather
-from iaf_jax.ops.knn import knn
+from iaf_jax.ops.knn import knn, offsets_by_axis
 
 
 class Interpolation(NamedTuple):
@@ -24,11 +24,10 @@ def three_nearest(
 ) -> Interpolation:
     """Weights each fine point's three nearest coarse points by their inverse distance, squared or plain."""
     xp = namespace(coarse)
-    index, found = knn(coarse, coarse_valid, k=3, queries=fine, query_valid=fine_valid)
-    offsets = xp.where(found[..., None], gather(coarse, index) - fine[:, None], 0)
-    gaps = xp.square(offsets).sum(axis=-1)
+    index, found = near = knn(coarse, coarse_valid, k=3, queries=fine, query_valid=fine_valid)
+    gaps = sum(map(xp.square, offsets_by_axis(coarse, fine, near)))
     weight = xp.where(found, 1 / (xp.maximum(gaps, 1e-10) if squared else xp.sqrt(gaps) + 1e-8), 0)
-    return Interpolation(index, weight / xp.where(found[:, :1], weight.sum(axis=1, keepdims=True), 1))
+    return Interpolation(index, weight / xp.where(found[:, :1], weight[:, :1] + weight[:, 1:2] + weight[:, 2:], 1))
 
 
 def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[AnyArray, "n c"]:

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax import kdtree
-from iaf_jax.ops.arrays import AnyArray
-from iaf_jax.ops.indices import Indices
+from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.indices import Indices, gather
 from iaf_jax.ops.tile_search import search_tiles
 
 
@@ -44,6 +44,14 @@ def knn(
         found = kdtree.nearest(kdtree.build(points[rows]), None if queries is None else queries[asking], filled)
         index[asking, :filled] = found if len(rows) == len(points) else rows.take(found)
     return Indices(index, query_valid[:, None] & (np.arange(k) < filled))
+
+
+def offsets_by_axis(
+    points: Float[AnyArray, "n 3"], queries: Float[AnyArray, "m 3"], neighbors: Indices
+) -> list[Float[AnyArray, "m k"]]:
+    """From each query to its neighbours, or zero in empty slots. NumPy would be slow along a last axis of three."""
+    pairs, where = zip(points.T, queries.T, strict=True), namespace(points).where
+    return [where(neighbors.valid, gather(axis, neighbors.index) - own[:, None], 0) for axis, own in pairs]
 
 
 @partial(jax.jit, static_argnames="k")

@@ -14,6 +14,7 @@ from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
 from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, take
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
+from iaf_jax.ops.knn import offsets_by_axis
 from iaf_jax.settings.networks import KPConvOptions
 
 SLOPE = 0.1
@@ -73,11 +74,10 @@ class KPConvNet(Network):
 
         def within_radius(depth: int, queries: AnyArray | None = None, asking: AnyArray | None = None) -> ops.Indices:
             points, kept = pyramid[depth][:2]
-            near, found = ops.knn(points, kept, k=self.options.neighbors[depth], queries=queries, query_valid=asking)
-            pairs = zip(points.T, (points if queries is None else queries).T, strict=True)
-            gaps = sum(xp.square(ops.gather(axis, near) - own[:, None]) for axis, own in pairs)
+            near = ops.knn(points, kept, k=self.options.neighbors[depth], queries=queries, query_valid=asking)
+            gaps = sum(map(xp.square, offsets_by_axis(points, points if queries is None else queries, near)))
             radius = (DEFORMED_RADIUS if self._is_deformable(depth) else RADIUS) * self._grid(depth)
-            return ops.Indices(near, found & (gaps < radius**2))
+            return ops.Indices(near.index, near.valid & (gaps < radius**2))
 
         for depth, (points, kept, source, _) in enumerate(pyramid):
             down, up = within_radius(depth - 1, points, kept) if depth else None, None
