@@ -15,6 +15,7 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks.timing import best_seconds
+from iaf_jax.huge_pages import TUNABLES
 
 YARDSTICK_FLOPS = 2 * 2048**3
 
@@ -45,7 +46,8 @@ def cost_of_command(*arguments: object, environment: Mapping[str, str] | None = 
     meter = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
     command = [sys.executable, "-S", "-c", meter, sys.executable, "-m", "iaf_jax.main", *map(str, arguments)]
     start = time.perf_counter()
-    done = subprocess.run(command, env=os.environ | dict(environment or {}), capture_output=True, text=True)
+    untuned = {name: value for name, value in os.environ.items() if name != TUNABLES}  # So its restart is timed too.
+    done = subprocess.run(command, env=untuned | dict(environment or {}), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return Cost(time.perf_counter() - start, int(done.stdout.split()[-1]) * 1024 / 1e6)

@@ -1,13 +1,14 @@
 """Semantic segmentation of 3D point clouds in JAX. Importing this package does not import JAX."""
 
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from iaf_jax.errors import UserError
-from iaf_jax.io import Cloud, read, write
 
 if TYPE_CHECKING:
     from iaf_jax.inference.segmenter import Segmenter
+    from iaf_jax.io import Cloud, read, write
 
 __all__ = ["Cloud", "UserError", "load", "read", "write"]
 
@@ -17,3 +18,11 @@ def load(workdir: str | Path, step: str | int | None = None) -> "Segmenter":
     from iaf_jax.inference.segmenter import Segmenter
 
     return Segmenter.load(workdir, step)
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the readers on first use, so that a command imports NumPy only after its restart."""
+    if name not in ("io", "Cloud", "read", "write"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    io = import_module("iaf_jax.io")
+    return io if name == "io" else getattr(io, name)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-_VARIABLE = "GLIBC_TUNABLES"
+TUNABLES = "GLIBC_TUNABLES"
 
 
 def restart_with_huge_pages() -> None:
@@ -11,7 +11,7 @@ def restart_with_huge_pages() -> None:
 
     XLA allocates each step's memory afresh on a CPU, and faulting it in 4 kB at a time takes a fifth of the step.
     """
-    if sys.platform == "linux" and _VARIABLE not in os.environ:
+    if sys.platform == "linux" and TUNABLES not in os.environ:
         os.execve(
-            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_VARIABLE: "glibc.malloc.hugetlb=1"}
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {TUNABLES: "glibc.malloc.hugetlb=1"}
         )

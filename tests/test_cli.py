@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,19 @@ from tests.helpers import REPOSITORY, snapshot
 def test_start_up_imports_no_jax():
     check = "import sys, iaf_jax.main, iaf_jax.training.run, iaf_jax.metrics.files; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=REPOSITORY, check=False).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only glibc has the setting.")
+@pytest.mark.parametrize(("given", "wanted"), [(None, "glibc.malloc.hugetlb=1"), ("", "")])
+def test_the_restart_keeps_the_process_its_arguments_and_its_input(given, wanted):
+    program = (
+        "import os, sys; from iaf_jax.huge_pages import *; restart_with_huge_pages(); "
+        "print(os.getpid(), sys.argv[1:], input(), os.environ[TUNABLES], sep='|')"
+    )
+    environment = {name: value for name, value in (os.environ | {"GLIBC_TUNABLES": given}).items() if value is not None}
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([sys.executable, "-c", program, "a b", "$c"], cwd=REPOSITORY, env=environment, **streams)
+    assert process.communicate("typed")[0] == f"{process.pid}|['a b', '$c']|typed|{wanted}\n"
 
 
 def test_a_limit_on_the_command_line_replaces_the_presets():
