@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from iaf_jax.errors import UserError
-from iaf_jax.flags import parse_flags
 from iaf_jax.huge_pages import restart_with_huge_pages
 
 if TYPE_CHECKING:
@@ -152,6 +151,8 @@ def _print_scores(scores: dict[str, Any], flags: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    from iaf_jax.flags import parse_flags
+
     started = time.monotonic()
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
