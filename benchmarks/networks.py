@@ -88,9 +88,8 @@ class Bench:
             return (jnp.zeros((pairs[taps.shape], x.shape[1])) @ weight[: x.shape[1]])[: len(x)]
 
         def on_fine_rows(x: jax.Array, weight: jax.Array, nesting: ops.Nesting, rows: int) -> jax.Array:
-            return jnp.resize(
-                jnp.zeros((len(nesting.octants), x.shape[1])) @ weight[: x.shape[1]], (rows, weight.shape[1])
-            )
+            messages = jnp.zeros((len(nesting.octants), x.shape[1])) @ weight[: x.shape[1]]
+            return messages[:rows]
 
         with mock.patch.multiple(
             ops,

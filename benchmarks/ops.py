@@ -33,9 +33,8 @@ def cases(inputs: Inputs) -> Iterator[Case]:
         cloud = cache(lambda make=make: ((xyz := make()) - xyz.min(axis=0)).astype(np.float32))
         peers = cache(lambda name, cloud=cloud, k=k: inputs.run_peers("op", name=name, xyz=cloud(), k=k).get(name, {}))
         for name in names:
-            for place in (
-                ("host",) * (name in _ON_HOST_TOO) + ("jit",) + ("exported",) * (name in _SEARCHES and on_cpu())
-            ):
+            exported = name in _SEARCHES and on_cpu()
+            for place in ("host",) * (name in _ON_HOST_TOO) + ("jit",) + ("exported",) * exported:
                 measure = partial(_measure, name, place, cloud, k, peers)
                 yield Case(f"`{name}`, {place}", given, measure, f"{medium:,}" if given == f"{large:,}" else "")
     for count, width in ((count // inputs.shrink, width) for count, width in _CONVOLUTIONS):

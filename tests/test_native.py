@@ -65,6 +65,22 @@ def test_bad_rows_cannot_reach_outside_their_arrays():
         assert index.min() >= 0 and index.max() < 500
 
 
+def test_arrays_that_do_not_match_never_reach_a_kernel():
+    xyz, valid = jnp.asarray(*normal((50, 3))), jnp.ones(50, bool)
+    for call in (
+        lambda: ops.knn(xyz, valid[:9], k=3),
+        lambda: ops.knn(xyz, valid, k=3, queries=xyz[:9], query_valid=valid),
+        lambda: ops.fps(xyz[:, :2], valid, count=5),
+        lambda: ops.fps(xyz, valid[:9], count=5),
+        lambda: ops.extract_regions(xyz, jnp.zeros(9, int), valid[:9], size=5, groups=2),
+        lambda: ops.attention(xyz, xyz, xyz[:9], valid),
+        lambda: ops.submanifold_conv(xyz, jnp.ones((80, 4)), jnp.zeros((50, 27), int)),
+    ):
+        with pytest.raises((ValueError, TypeError), match="shape"):
+            call()
+    np.testing.assert_array_equal(ops.attention(xyz, xyz, xyz, valid[:1]), ops.attention(xyz, xyz, xyz, valid))
+
+
 def attend(queries):
     return ops.attention(queries, queries[:40], queries[:40], jnp.ones(40, bool))
 

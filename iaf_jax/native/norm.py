@@ -42,11 +42,9 @@ def _finish_moments(part: int, parts: int, halves: np.ndarray, mean: np.ndarray,
     for channel in range(mean.shape[1]):
         count = first = second = 0.0
         for own in range(len(sums)):
-            count, first, second = (
-                count + sums[own, 0, channel],
-                first + sums[own, 1, channel],
-                second + sums[own, 2, channel],
-            )
+            count += sums[own, 0, channel]
+            first += sums[own, 1, channel]
+            second += sums[own, 2, channel]
         first, second = first / max(count, 1), second / max(count, 1)
         mean[0, channel], variance[0, channel] = first, abs(second - first * first)
 

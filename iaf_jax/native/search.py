@@ -12,7 +12,8 @@ from iaf_jax.native.compiling import native, signed
 def nearest(
     points: Float[Array, "n 3"], valid: Bool[Array, " n"], queries: Array | None, asking: Bool[Array, " m"], *, k: int
 ) -> Int[Array, "m k"]:
-    own, nodes, count = queries is None, kdtree.node_count(len(points)), len(asking)
+    own, nodes, count = queries is None, kdtree.node_count(len(points)), len(points if queries is None else queries)
+    valid, asking = _one_each(valid.astype(bool), len(points)), _one_each(asking.astype(bool), count)
     tree = floats(points.size), integers(len(points)), integers(nodes, 2), floats(nodes, 6)
     tree = launch(_build, 1, tree, points, valid)
     groups = floats(3, count), integers(count), integers(count + 1), integers(1)
@@ -23,9 +24,14 @@ def nearest(
 def sample_groups(
     points: Float[Array, "n 3"], group: Int[Array, " n"], counts: Int[Array, " groups"], *, capacity: int
 ) -> tuple[Int[Array, " capacity"], Int[Array, " n"]]:
-    results = integers(capacity), integers(len(points))
-    picks, owners = launch(_sample_group, len(counts), results, points, group, counts)
+    results, positions = (integers(capacity), integers(len(points))), points.reshape(len(points), 3)
+    picks, owners = launch(_sample_group, len(counts), results, positions, _one_each(group, len(points)), counts)
     return jnp.where(jnp.arange(capacity) < counts.sum(), picks, 0), jnp.where(owners < 0, capacity, owners)
+
+
+def _one_each(values: Array, rows: int) -> Array:
+    """Kernels check no bounds, so an array of another length must be refused here."""
+    return jnp.broadcast_to(values, (rows,))
 
 
 @native
@@ -80,12 +86,9 @@ def _form_groups(
         return
     asked, packed, count = np.empty(len(queries), np.int32), np.empty(queries.shape, np.float32), 0
     for row in range(0 if own else len(queries)):
-        asked[count], packed[count, 0], packed[count, 1], packed[count, 2] = (
-            row,
-            queries[row, 0],
-            queries[row, 1],
-            queries[row, 2],
-        )
+        asked[count] = row
+        for axis in range(3):
+            packed[count, axis] = queries[row, axis]
         count += asking[row]
     formed = kdtree.form_groups(*_tree_in(axes, order, spans, boxes, spans[1, 1]), packed[:count], own)
     for slot, row in enumerate(formed[1]):
@@ -111,11 +114,8 @@ def _search(
     found: np.ndarray,
 ) -> None:
     """Slots that stay empty are left undefined."""
-    first, stop, k = (
-        groups[0] * part // parts,
-        groups[0] * (part + 1) // parts,
-        min(found.shape[1], signed(spans[1, 1])),
-    )
+    first, stop = groups[0] * part // parts, groups[0] * (part + 1) // parts
+    k = min(found.shape[1], signed(spans[1, 1]))
     tree = _tree_in(axes, order, spans, boxes, spans[1, 1])
     kdtree.search(*tree, positions, rows, starts[first:stop], starts[first + 1 : stop + 1], k, found)
 

@@ -21,7 +21,7 @@ def attention(
     keys, values = (jnp.where(key_valid[:, None], x, 0) for x in (keys, values))
     # With no valid key, attending to all the zeroed values gives zero and divides by no zero.
     bias = jnp.where(key_valid | ~key_valid.any(), 0, -jnp.inf).astype(jnp.float32)
-    return _attend(queries, keys, values, bias)
+    return _attend(queries, keys, values, jnp.broadcast_to(bias, (len(keys),)))
 
 
 @jax.custom_vjp
