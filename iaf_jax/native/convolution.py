@@ -41,7 +41,8 @@ def _occupied(links: np.ndarray, start: int, stop: int, tap: int, rows: int, pai
 
 @native
 def _convolve(part: int, parts: int, x: np.ndarray, panels: np.ndarray, links: np.ndarray, out: np.ndarray) -> None:
-    start, stop, pairs = len(out) * part // parts, len(out) * (part + 1) // parts, np.empty((2, _BLOCK), np.int64)
+    rows, pairs = share_of(len(out), part, parts), np.empty((2, _BLOCK), np.int64)
+    start, stop = signed(rows.start), signed(rows.stop)
     out[start:stop].fill(0)
     for tap in range(len(panels)):
         count = _occupied(links, start, stop, tap, len(x), pairs)

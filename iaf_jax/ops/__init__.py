@@ -1,7 +1,8 @@
 """Point-cloud operations: pure functions on one cloud in a fixed-size buffer with a validity mask.
 
-Padding rows may hold anything, NaN included. The searches follow their input: JAX arrays are searched by
-compiled XLA on their device, NumPy arrays by a kd-tree on the host. Both are exact and agree up to ties.
+Padding rows may hold anything, NaN included. The searches follow their input: JAX arrays are searched
+inside the compiled program, NumPy arrays on the host. A CPU uses the same kd-tree for both, while accelerators and
+exported programs search tiles in plain XLA. All are exact and agree up to ties.
 """
 
 from iaf_jax.ops.attention import attention

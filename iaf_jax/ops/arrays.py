@@ -52,6 +52,11 @@ def join_rows(x: Shaped[jax.Array, "chunks size *rest"], rows: int) -> Shaped[ja
     return x.reshape(-1, *x.shape[2:])[:rows]
 
 
+def with_zero_row(x: Float[jax.Array, "n c"]) -> Float[jax.Array, "n+1 c"]:
+    """So that an index one past the end reads zeros."""
+    return jnp.pad(x, ((0, 1), (0, 0)))
+
+
 def put(base: Shaped[AnyArray, "n *rest"], index: Int[AnyArray, " m"], values: AnyArray) -> Shaped[AnyArray, "n *rest"]:
     """A copy of `base` with `values` at `index`. Indices past the end are dropped."""
     if not isinstance(base, np.ndarray):

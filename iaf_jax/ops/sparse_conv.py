@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from iaf_jax.native import convolution
 from iaf_jax.native.calls import on_cpu_use
-from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
+from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows, with_zero_row
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.products import product
 from iaf_jax.ops.voxels import Nesting
@@ -63,14 +63,14 @@ _convolve.defvjp(_forward, _backward)
 
 @on_cpu_use(convolution.convolve)
 def _sum_over_taps(x: Float[Array, "m a"], weight: Float[Array, "taps a b"], links: Int[Array, "n taps"]) -> Array:
-    source, weight = _with_zero_row(x), weight.reshape(-1, weight.shape[2])
+    source, weight = with_zero_row(x), weight.reshape(-1, weight.shape[2])
     chunks = split_rows(links, _chunk_rows(x, links))
     return join_rows(jax.lax.map(lambda taps: product("na,ab->nb", _patches(source, taps), weight), chunks), len(links))
 
 
 @on_cpu_use(convolution.weight_gradient)
 def _weight_gradient(x: Float[Array, "m a"], d_out: Float[Array, "n b"], links: Int[Array, "n taps"]) -> Array:
-    source, size = _with_zero_row(x), _chunk_rows(x, links)
+    source, size = with_zero_row(x), _chunk_rows(x, links)
 
     def add_chunk(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
         return total + product("bn,na->ba", chunk[1].T, _patches(source, chunk[0])), None
@@ -78,10 +78,6 @@ def _weight_gradient(x: Float[Array, "m a"], d_out: Float[Array, "n b"], links: 
     zero = jnp.zeros((d_out.shape[1], links.shape[1] * x.shape[1]), jnp.promote_types(x.dtype, jnp.float32))
     total = jax.lax.scan(add_chunk, zero, (split_rows(links, size), split_rows(d_out, size)))[0]
     return total.T.reshape(links.shape[1], x.shape[1], -1)
-
-
-def _with_zero_row(x: Array) -> Array:
-    return jnp.pad(x, ((0, 1), (0, 0)))
 
 
 def _patches(source: Array, links: Array) -> Array:

@@ -1,4 +1,7 @@
-"""Farthest point sampling in plain XLA, group by group. On a CPU, a pick updates only the tiles that it can reach."""
+"""Farthest point sampling in plain XLA, group by group.
+
+A CPU runs it only in exports and in float64. There a pick updates only the tiles that it can reach.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple

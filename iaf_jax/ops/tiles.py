@@ -25,7 +25,7 @@ def box_gaps(low: Float[Array, " 3"], high: Float[Array, " 3"], tiles: Tiles) ->
 
 
 def cut_tiles(points: Float[Array, "n 3"], valid: Bool[Array, " n"], size: int) -> Tiles:
-    points = jnp.where(valid[:, None], jax.lax.stop_gradient(points), 0)
+    points = jnp.where(valid[:, None], points, 0)
     rows = jnp.arange(len(points), dtype=jnp.int32)
     if size < len(points):
         coarse, fine = _hilbert_position(points, valid)

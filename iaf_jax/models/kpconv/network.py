@@ -13,7 +13,7 @@ from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
 from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, take
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
-from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
+from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean, with_zero_row
 from iaf_jax.ops.knn import offsets_by_axis
 from iaf_jax.settings.networks import KPConvOptions
 
@@ -42,7 +42,7 @@ class Bottleneck(nn.Module):
         y = Unit(self.width, mode, slope=1, name="out")(y, level.valid)
         if self.strided:
             # An empty slot counts as 0, as in the authors' code.
-            source, (near, found) = jnp.pad(flatten(x), ((0, 1), (0, 0))), neighbor_rows(neighbors, x.shape[1])
+            source, (near, found) = with_zero_row(flatten(x)), neighbor_rows(neighbors, x.shape[1])
             x = ops.neighbor_max(source, flatten(jnp.where(found, near, len(source) - 1))).reshape(*y.shape[:2], -1)
         if x.shape[-1] != self.width:
             x = Unit(self.width, mode, slope=1, name="shortcut")(x, level.valid)
