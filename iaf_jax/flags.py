@@ -114,6 +114,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", required=True, metavar="FILE_OR_DIR")
     predict.add_argument("--field", help="the field to write, such as classification (default: prediction)")
     predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
+    predict.add_argument(
+        "--no-check", dest="check", action="store_false", help="label a scan that looks unlike the training scans"
+    )
     _add_score_flags(score)
     _add_sweep_flags(sweep)
     info.add_argument("scan", type=Path, metavar="SCAN")

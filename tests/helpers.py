@@ -32,6 +32,7 @@ MINIATURE = {
     "eval.votes": 1,
     "optimizer.kind": "adam",
 }
+TINY_LEAN = {"model.widths": (16, 24), "model.blocks": (1, 1), "model.neighbors": (7, 7), "crop.points": 400}
 
 
 def train_arguments(root, workdir, config="custom:iaf_net_small", **changes):

@@ -10,8 +10,9 @@ from iaf_jax import ops
 from iaf_jax.batching import NO_KEY, Batcher, initial_variables
 from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import open_dataset
+from iaf_jax.data.examples import Example, overlaid
 from iaf_jax.data.ground import elevation
-from iaf_jax.data.sampler import Example, Sampler, overlaid
+from iaf_jax.data.sampler import Sampler
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.main import main
@@ -21,9 +22,9 @@ from iaf_jax.models.lean.blocks import local_shape
 from iaf_jax.models.lean.grid import grid_geometry
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.networks import LeanOptions
-from iaf_jax.settings.schema import Crop, Optimizer, Settings, Train
+from iaf_jax.settings.schema import Augment, Crop, Optimizer, Settings, Train
 from iaf_jax.training.step import initial_state, loss_share, tilted, update
-from tests.helpers import assert_trees_close, cloud_of_kind
+from tests.helpers import TINY_LEAN, assert_trees_close, cloud_of_kind
 
 TINY = LeanOptions(voxel=0.3, widths=(8, 8), blocks=(1, 1), neighbors=(6, 6))
 
@@ -129,8 +130,7 @@ def test_averaged_weights_are_the_moving_average_of_the_plain_run():
 
 @pytest.fixture(scope="module")
 def lean_run(rooms, tmp_path_factory):
-    keys = {"data.root": rooms, "model.widths": (16, 24), "model.blocks": (1, 1), "model.neighbors": (7, 7)}
-    keys |= {"crop.points": 400, "train.steps": 80, "train.validations": 1, "eval.ipbm.enabled": False}
+    keys = TINY_LEAN | {"data.root": rooms, "train.steps": 80, "train.validations": 1, "eval.ipbm.enabled": False}
     workdir = tmp_path_factory.mktemp("lean")
     assert main(["--config=custom", f"--workdir={workdir}", *(f"--config.{k}={v}" for k, v in keys.items())]) == 0
     return workdir
@@ -138,7 +138,7 @@ def lean_run(rooms, tmp_path_factory):
 
 def test_a_mixed_crop_keeps_each_points_label(lean_run, rooms):
     segmenter = Segmenter.load(lean_run)
-    settings = replace(segmenter.settings, augment=replace(segmenter.settings.augment, mix=1.0))
+    settings = replace(segmenter.settings, augment=Augment(mix=1.0))
     dataset = open_dataset(settings.data)
     example, scenes = Sampler(dataset, settings, segmenter.cropper).example(0, 0), {s.name: s for s in dataset.train}
     halves = zip(example.scene.split(" + "), np.split(example.cut.rows, 2), strict=True)

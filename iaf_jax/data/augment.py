@@ -7,6 +7,7 @@ from iaf_jax.settings.schema import Augment
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _USUALLY = 0.95  # The chance of the distortions that a recipe applies to nearly every crop.
+_STEEPEST = 1.0  # 45 degrees.
 _MOST_NOISE_CELLS = 2**22
 
 
@@ -24,6 +25,23 @@ def move(xyz: Float[np.ndarray, "n 3"], augment: Augment, rng: np.random.Generat
     matrix *= rng.uniform(1 - augment.scale, 1 + augment.scale, 3 if augment.stretch else 1)
     xyz = np.einsum("an,ab->bn", xyz.T, matrix).T  # Not BLAS, whose idle threads would spin on XLA's cores.
     return xyz + augment.noise * rng.standard_normal(xyz.shape).clip(-4, 4) if augment.noise else xyz
+
+
+def hillside(xy: Float[np.ndarray, "n 2"], rng: np.random.Generator) -> Float[np.ndarray, " n"]:
+    """The height of random terrain: a slope, with rolling ground and sometimes a bank. Walls stay upright on it."""
+
+    def along() -> Float[np.ndarray, " n"]:
+        heading = rng.uniform(0, 2 * np.pi)
+        return (xy[:, 0] * np.cos(heading) + xy[:, 1] * np.sin(heading)).astype(np.float32)
+
+    height = _STEEPEST * rng.random() ** 1.5 * along()
+    for wavelength in (rng.uniform(2, 5), rng.uniform(5, 12)):
+        turning = 2 * np.pi / wavelength
+        height += 0.3 * rng.random() ** 2 / turning * np.sin(turning * along() + rng.uniform(0, 2 * np.pi))
+    if rng.random() < 0.25:
+        width = rng.uniform(0.05, 0.4)
+        height += rng.uniform(0, 1) * width * np.tanh((along() - rng.uniform(-1, 1)) / width)
+    return height
 
 
 def _turn(a: int, b: int, angle: float) -> Float[np.ndarray, "3 3"]:

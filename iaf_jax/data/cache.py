@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -47,10 +47,13 @@ class StoredScene:
     label_field: str
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
 
+    def count(self, codes: Iterable[int]) -> int:
+        return sum(self.code_counts.get(code, 0) for code in codes)
 
-def store_all(sources: Sequence[Source]) -> list[StoredScene]:
+
+def store_all(sources: Sequence[Source], quietly: bool = False) -> list[StoredScene]:
     scenes = [store(source) for source in tqdm(sources, "Reading", unit="scan", delay=2, leave=False)]
-    for note in dict.fromkeys(note for scene in scenes for note in scene.notes):
+    for note in dict.fromkeys(note for scene in scenes for note in scene.notes if not quietly):
         log.warning(note)
     return scenes
 
@@ -81,7 +84,14 @@ def _save(source: Source, points_file: Path) -> None:
     with replacing(points_file) as temporary:
         np.save(temporary, scene.points)
     with replacing(points_file.with_suffix(".npz")) as temporary:
-        np.savez(temporary, codes=codes, counts=counts, summary=summary, origin=scene.origin, **scene.index._asdict())
+        np.savez(
+            temporary,
+            codes=codes,
+            counts=counts,
+            summary=summary,
+            box=[scene.origin, scene.extent],
+            **scene.index._asdict(),
+        )
     for outdated in points_file.parent.glob("*.npy"):
         with suppress(FileNotFoundError):
             if time.time() - outdated.stat().st_mtime > _IN_USE_SECONDS:
@@ -97,16 +107,16 @@ def _load(source: Source, points_file: Path) -> StoredScene:
         )
         code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
         points = np.load(points_file, mmap_mode="r")
-        reopen = partial(_map, points_file, (points.dtype, points.offset), index, saved["origin"])
+        reopen = partial(_map, points_file, (points.dtype, points.offset), index, saved["box"])
     channels, notes, no_class = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
     name, file, label_field = source.name, source.files[0], summary["label_field"]
     return StoredScene(name, file, len(points), code_counts, channels, notes, no_class, label_field, reopen)
 
 
-def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, origin: np.ndarray) -> Scene:
+def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, box: np.ndarray) -> Scene:
     """Not `np.load`, which parses its header with `ast`: on Python 3.11 that fails now and then in threads."""
     os.utime(points_file)  # Marks it as in use.
-    return Scene(np.asarray(np.memmap(points_file, layout[0], "r", layout[1])), index, origin)
+    return Scene(np.asarray(np.memmap(points_file, layout[0], "r", layout[1])), index, *box)
 
 
 @cache

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from iaf_jax.data import augment as augmentation
 from iaf_jax.data.cells import group_cells
-from iaf_jax.data.ground import elevation
+from iaf_jax.data.ground import elevation, floor_height
 from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.settings.schema import Augment, Crop
 
@@ -110,6 +110,8 @@ class Cropper(NamedTuple):
     ) -> Cut:
         """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
         crop, source = self.crop, take_positions(scene.points["xyz"], rows)
+        if augment and augment.slope:  # The sampler has drawn which crops slope.
+            source[:, 2] += self.scale * augmentation.hillside((source[:, :2] - center[:2]) / self.scale, rng)
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if crop.origin == "floor":
             origin[2] = floor
@@ -121,29 +123,35 @@ class Cropper(NamedTuple):
             xyz = (xyz + rng.uniform(0, crop.voxel, 3)).astype(np.float32)
             kept, slots = group_cells(np.floor(xyz * (1 / crop.voxel)).astype(np.int64), rng if augment else None)
         xyz, thinned = take_positions(xyz, kept).astype(np.float32), take_positions(source, kept)
-        # Found while the crop has all its surroundings. It rides in the place of the features until they are made.
-        above_ground = elevation(thinned / self.scale)[:, None] if "elevation" in crop.extras else xyz[:, :0]
-        cut = Cut(xyz, above_ground, rows[kept], self.distance(thinned, center), rows, slots)
+        # Found while the crop has all its surroundings. They ride in the place of the features until those are made.
+        heights = np.zeros((len(kept), 2))
+        if "height" in crop.extras:
+            heights[:, 0] = (thinned[:, 2] - floor) / self.scale
+        if "elevation" in crop.extras:
+            heights[:, 1] = elevation(thinned / self.scale) - 1.5
+        cut = Cut(xyz, heights, rows[kept], self.distance(thinned, center), rows, slots)
         if limit and len(kept) > crop.points:
             nearest = crop.keep == "nearest"
             cut = cut.nearest(crop.points) if nearest else cut.select(rng.choice(len(kept), crop.points, replace=False))
         if crop.origin == "corner":
             cut = cut._replace(xyz=cut.xyz - cut.xyz.min(axis=0))
-        return cut._replace(features=self._features(scene.points.take(cut.rows), cut, floor, rng, augment))
+        return cut._replace(features=self._features(scene.points.take(cut.rows), cut, rng, augment))
 
     def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
-        if self.crop.shape == "sphere" and (self.crop.origin == "floor" or "height" in self.crop.extras):
+        if self.crop.origin != "floor" and "height" not in self.crop.extras:
+            return 0.0
+        if self.crop.shape == "sphere":
             xyz = scene.points["xyz"][scene.column(center, self.metric.size)]  # A sphere may not reach the floor.
-        return float(np.quantile(xyz[:, 2], 0.01))  # Not the minimum, which one stray point would move.
+        return floor_height(xyz, self.scale)
 
     def _features(
-        self, points: np.ndarray, cut: Cut, floor: float, rng: np.random.Generator, augment: Augment | None
+        self, points: np.ndarray, cut: Cut, rng: np.random.Generator, augment: Augment | None
     ) -> Float32[np.ndarray, "n channels"]:
         columns, xyz = [np.zeros((len(points), 0))], cut.xyz
         for name in self.feature_names:
             if name in self.crop.extras or name == "one":
-                height, ones = (points["xyz"][:, 2:] - floor) / self.scale, np.ones((len(xyz), 1))
-                columns.append({"one": ones, "height": height, "elevation": cut.features - 1.5, "xyz": xyz}[name])
+                extras = {"height": cut.features[:, :1], "elevation": cut.features[:, 1:], "xyz": xyz}
+                columns.append(np.ones((len(xyz), 1)) if name == "one" else extras[name])
                 continue
             dropped = name != "region" and augment and augment.channel_drop and rng.random() < augment.channel_drop
             absent = dropped or name not in (points.dtype.names or ())

@@ -1,4 +1,4 @@
-"""A scan's length scale: fitting a model's crops to it, and noticing a scan in the wrong unit."""
+"""A scan's length scale, and fitting a model's crops to it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,23 +7,21 @@ import numpy as np
 from jaxtyping import Float
 
 from iaf_jax import kdtree
-from iaf_jax.data.cells import body_bounds, cell_of, group_cells
+from iaf_jax.data.cells import cell_of, group_cells
 from iaf_jax.data.scene import Scene
-from iaf_jax.errors import UserError
 from iaf_jax.settings.schema import Crop
 
 _NEIGHBORS = 16
 _PLACES = 12
-_TOO_SPARSE = 12  # A spacing of this many times the network's resolution leaves it nothing to read.
-_ENOUGH_POINTS = 2000  # To tell a wrong unit from a small sample.
 
 
 class Dimensions(NamedTuple):
     spacing: float  # Between neighbouring points on a surface.
     extent: float  # The longest side.
+    height: float
 
 
-def measure(scene: Scene, places: int = _PLACES, sample: int = 100_000) -> Dimensions:
+def measure(scene: Scene, places: int = _PLACES) -> Dimensions:
     """Reads a few runs of neighbouring cells, so that it costs the same for any size of scene."""
     xyz, gaps = scene.points["xyz"], []
     run = min(len(xyz), 4000)
@@ -32,8 +30,7 @@ def measure(scene: Scene, places: int = _PLACES, sample: int = 100_000) -> Dimen
         rows = scene.index.near(center, scene.index.size) if len(xyz) > run else np.arange(run)
         points = xyz[rows[:200_000]]
         gaps.append(_neighbor_gaps(points[group_cells(cell_of(points - center, 2**-17))[0]]))  # Without repeats.
-    extent = np.ptp(body_bounds(xyz[:: len(xyz) // sample + 1]), axis=0).max()
-    return Dimensions(float(np.median(np.concatenate(gaps))), float(extent))
+    return Dimensions(float(np.median(np.concatenate(gaps))), float(scene.extent.max()), float(scene.extent[2]))
 
 
 def _neighbor_gaps(points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " asked"]:
@@ -53,26 +50,7 @@ def choose_scale(dimensions: Sequence[Dimensions], crop: Crop) -> float:
     It grows until the scans are dense enough to fill the network's resolution, and shrinks only for things much
     smaller than a crop.
     """
-    spacing, extent = np.median(dimensions, axis=0)
+    spacing, extent, _ = np.median(dimensions, axis=0)
     finest, span = crop.spacings * spacing / resolution(crop), resolution(crop) * (crop.points / 3) ** 0.5
     wanted = max(finest, min(1.0, 2 * extent / min(span, 2.0)))
     return float(2 ** np.round(np.log2(wanted))) if wanted > 0 else 1.0
-
-
-def check_plausible(scene: Scene, crop: Crop, name: str) -> None:
-    """`crop` is the model's, in metres."""
-    # A glance clears most scans, and only the full measure can refuse one.
-    if len(scene) < _ENOUGH_POINTS or not _problem(measure(scene, 1, _ENOUGH_POINTS), crop):
-        return
-    if not (problem := _problem(measure(scene), crop)):
-        return
-    raise UserError(
-        f"{name}: {problem}, but the model reads detail of {resolution(crop):.3g} m. If the file is in another unit, "
-        "pass it, as in --unit=mm. Otherwise use a model trained on such scans, or pass --unit=m to label it anyway."
-    )
-
-
-def _problem(dimensions: Dimensions, crop: Crop) -> str | None:
-    if dimensions.spacing > _TOO_SPARSE * resolution(crop):
-        return f"its points lie {dimensions.spacing:.3g} m apart"
-    return f"it is only {dimensions.extent:.3g} m across" if 0 < dimensions.extent < resolution(crop) else None

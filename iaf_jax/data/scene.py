@@ -1,6 +1,6 @@
 """A cloud made ready for cropping."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,8 @@ class Scene:
 
     points: np.ndarray  # Records of `xyz`, `row` (in the scan), `code` if labelled, and the channels.
     index: CellIndex
-    origin: Float64[np.ndarray, " 3"] = field(default_factory=lambda: np.zeros(3))
+    origin: Float64[np.ndarray, " 3"]
+    extent: Float64[np.ndarray, " 3"]  # Of the whole scan, less its strays.
 
     def __len__(self) -> int:
         return len(self.points)
@@ -61,7 +62,7 @@ class Scene:
         points["xyz"], points["row"] = take_positions(xyz, order), rows
         for name, values in columns.items():
             points[name] = values.take(rows, axis=0)
-        return Scene(points, index, bounds[0])
+        return Scene(points, index, bounds[0], bounds[1] - bounds[0])
 
     def column(self, center: Float[np.ndarray, " d"], size: float) -> Int64[np.ndarray, " rows"]:
         """The points over the square of side `size` around `center`, ascending."""

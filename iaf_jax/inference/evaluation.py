@@ -1,5 +1,6 @@
 """Scoring a network on labelled scenes."""
 
+import dataclasses
 import logging
 from collections.abc import Iterable
 from itertools import chain
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from tqdm import tqdm
 
 from iaf_jax import cluster
@@ -18,10 +19,12 @@ from iaf_jax.data.cells import group_cells
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import Dataset, open_for_scoring
+from iaf_jax.data.experience import Impression
 from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scene import Scene
 from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.metrics import reliability
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.metrics.scoreboard import Scoreboard
 from iaf_jax.settings.schema import Ipbm
@@ -43,7 +46,7 @@ def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset
         data = replace(data, root=str(root), kind="folder" if own_scans or data.kind == "generated" else data.kind)
         unit, up_axis = stated_frame(data)
         data = replace(data, unit=unit or manifest.unit or "", up_axis=up_axis or manifest.up_axis or "")
-    return open_for_scoring(data, manifest.classes, segmenter.required_channels, list(manifest.train_scenes))
+    return open_for_scoring(data, manifest.classes, segmenter.required_channels, manifest.train_scenes)
 
 
 def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str | None = None) -> dict[str, Any]:
@@ -58,6 +61,23 @@ def score_scenes(
 
     Several processes each label a share of the scenes, and all return the pooled scores.
     """
+    scores, tally, _ = _assess(segmenter, dataset, protocol_name, quick)
+    return scores | {"calibration_error": reliability.calibration_error(tally, segmenter.confidence)}
+
+
+def validate_on(
+    segmenter: Segmenter, dataset: Dataset
+) -> tuple[dict[str, Any], reliability.Calibration | None, Impression | None]:
+    """The quick scores, the calibration that fits them, and how familiar scans strike the network."""
+    scores, tally, usual = _assess(segmenter, dataset, "coverage", quick=True)
+    if not dataset.validation:
+        usual = _assess(segmenter, dataclasses.replace(dataset, validation=dataset.labelled[:3]), "coverage", True)[2]
+    return scores, reliability.fit_calibration(tally, len(dataset.classes)), usual
+
+
+def _assess(
+    segmenter: Segmenter, dataset: Dataset, protocol_name: str | None, quick: bool
+) -> tuple[dict[str, Any], reliability.Tally, Impression | None]:
     classes, settings, protocol = dataset.classes, segmenter.settings.eval, segmenter.protocol(protocol_name)
     ipbm = None if quick else settings.ipbm
     if protocol.kind == "columns":
@@ -71,14 +91,21 @@ def score_scenes(
         for number, stored in tqdm(scenes, "Scoring", unit="scene", leave=False, delay=2, disable=None)
     ]
     board, voxel_board, region_scores = Scoreboard(ipbm), Scoreboard(None), []
+    tally, impressions = np.zeros((3, reliability.BINS)), []
     for _, counts in sorted(chain.from_iterable(cluster.gather(own)), key=itemgetter(0)):
         board.absorb(counts["points"])
         voxel_board.absorb(counts["voxels"])
         region_scores += counts["regions"]
+        tally += counts["reliability"]
+        impressions += [Impression(*values) for values in counts["impressions"]]
     scores = board.summarise(classes) | {"protocol": protocol.describe(), "notes": dataset.notes}
     if settings.accuracy_voxel:
         scores |= {"voxel_accuracy": voxel_board.summarise(classes)["oa"], "accuracy_voxel": settings.accuracy_voxel}
-    return scores | ({"regions": _means(region_scores)} if region_scores else {})
+    return (
+        scores | ({"regions": _means(region_scores)} if region_scores else {}),
+        tally,
+        Impression.typical(impressions),
+    )
 
 
 def _score_scene(
@@ -86,7 +113,7 @@ def _score_scene(
 ) -> dict[str, Any]:
     scene, board, voxel_board = stored.open(), Scoreboard(ipbm), Scoreboard(None)
     points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))
-    numbers, _ = segmenter.label_scene(scene, protocol, watcher if ipbm else None)
+    numbers, probability = segmenter.label_scene(scene, protocol, watcher if ipbm else None)
     predicted, scored = np.take(classes.codes, numbers), watcher.truth >= 0
     rgb = points["rgb"] if "rgb" in stored.channels else None
     board.add(stored.name, points["code"], predicted, scored, points["xyz"], rgb)
@@ -94,7 +121,15 @@ def _score_scene(
         firsts = first_of_each_voxel(scene, size)
         voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])
     regions = [_means(watcher.scores)] if watcher.scores else []
-    return {"points": board.contents(), "voxels": voxel_board.contents(), "regions": regions}
+    tally = reliability.tally(probability[scored], (numbers == watcher.truth)[scored]).tolist()
+    experience = segmenter.manifest.experience
+    return {
+        "points": board.contents(),
+        "voxels": voxel_board.contents(),
+        "regions": regions,
+        "reliability": tally,
+        "impressions": [astuple(experience.impression(numbers, probability))] if experience else [],
+    }
 
 
 def first_of_each_voxel(scene: Scene, size: float) -> Int[np.ndarray, " voxels"]:

@@ -13,7 +13,9 @@ from iaf_jax import io
 from iaf_jax.data.scans import to_scan
 from iaf_jax.errors import UserError
 from iaf_jax.inference.segmenter import Prediction, Segmenter
+from iaf_jax.inference.vetting import Reading
 from iaf_jax.io.cloud import as_rgb8
+from iaf_jax.io.frame import METRES_PER_UNIT
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ class PredictOptions:
     unit: str | None = None
     up_axis: str | None = None
     picture: bool = False
+    check: bool = True
 
 
 def predict_files(segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions) -> None:
@@ -49,7 +52,10 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
     whole = first.total in (None, len(first))
     field = first.find(options.field) or options.field
     _check_field(first, field, segmenter, destination)
-    vouched, options = options.unit is not None, _with_training_frame(options, first, segmenter)
+    stated, options = options, _with_training_frame(options, first, segmenter)
+    metres = METRES_PER_UNIT[options.unit] if options.unit else (first.frame.metres or (1.0,))[0]
+    believed = bool(stated.unit), bool(stated.up_axis or first.frame.crs), first.frame.metres is not None
+    reading = Reading(metres, options.up_axis or "z", *believed) if options.check else None
 
     def chunks(rest: Iterator[io.Cloud], task: str) -> Iterator[io.Cloud]:
         with tqdm(desc=task, total=first.total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
@@ -58,7 +64,7 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
                 bar.update(len(chunk))
 
     scans = (to_scan(chunk, options.unit, options.up_axis) for chunk in chunks(chain([first], later), "Reading"))
-    result = segmenter.predict_chunks(scans, str(source), options.protocol, vouched=vouched)
+    result = segmenter.predict_chunks(scans, str(source), options.protocol, reading)
     again = iter([first]) if whole else io.read_chunks(source, options.columns)
     io.write_chunks(destination, _labelled(chunks(again, "Writing"), result, field))
     log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")

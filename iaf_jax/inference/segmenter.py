@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import msgspec
 import numpy as np
 from jaxtyping import Bool, Float32, Int32, Num
 from tqdm import tqdm
@@ -19,7 +20,8 @@ from iaf_jax.batching import Batch, Batcher
 from iaf_jax.buckets import Bucket, smallest_fitting
 from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import require_channels
-from iaf_jax.data.scale import check_plausible, resolution
+from iaf_jax.data.experience import Impression
+from iaf_jax.data.scale import resolution
 from iaf_jax.data.scans import informative_channels, with_rgb8
 from iaf_jax.data.scene import Scan, Scene
 from iaf_jax.errors import UserError
@@ -28,7 +30,9 @@ from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.protocols import Job, Protocol
 from iaf_jax.inference.tiling import SpilledScan, Tile
+from iaf_jax.inference.vetting import Reading, Vetting
 from iaf_jax.io import CHUNK_POINTS
+from iaf_jax.metrics.reliability import Calibration
 from iaf_jax.models import build_network
 from iaf_jax.ops.arrays import on_cpu
 from iaf_jax.prefetch import prefetch
@@ -47,6 +51,7 @@ _ADJUSTABLE = (
     "geometry",
     *(f"data.{key}" for key in ("root", "test_area", "class_order", "unit", "up_axis", "columns", "label_field")),
 )
+_PROBES = 12
 _WIDTHS = {"rgb": (3,), "normals": (3,), "returns": (2,), "intensity": (), "region": ()}
 
 Watcher = Callable[[Cut, dict[str, np.ndarray]], None]  # Sees each crop, with what `forward` made of it.
@@ -54,7 +59,7 @@ Watcher = Callable[[Cut, dict[str, np.ndarray]], None]  # Sees each crop, with w
 
 class Prediction(NamedTuple):
     labels: Int32[np.ndarray, " n"]  # The class codes of the training files.
-    confidence: Float32[np.ndarray, " n"]  # The probability of that class, or 0 for a point with no position.
+    confidence: Float32[np.ndarray, " n"]  # The chance that it is right, or 0 for a point with no position.
 
 
 class Segmenter:
@@ -64,6 +69,8 @@ class Segmenter:
         self.settings, self.manifest, self.classes = stage_settings(settings, stage), manifest, manifest.classes
         self.stage, self.step = stage, 0
         self.variables: Any = None
+        self.calibration: Calibration | None = None
+        self.usual: Impression | None = None
         self.network = build_network(self.settings.model, len(self.classes), settings.dtype)
         self.cropper = Cropper(settings.crop, manifest.channels, manifest.scale)
         self.required_channels = settings.required_channels(manifest.channels)
@@ -92,8 +99,17 @@ class Segmenter:
             restored = checkpoints.restore_weights(step)
         stage = restored.record["stage"]
         segmenter = reuse if reuse and reuse.stage == stage else Segmenter(settings, manifest, stage)
-        segmenter.step, segmenter.variables = step, restored.variables
+        segmenter.take_weights(restored)
         return segmenter
+
+    def take_weights(self, checkpoint: Any) -> None:
+        self.step, self.variables = checkpoint.record["step"], checkpoint.variables
+        self.calibration = msgspec.convert(checkpoint.record.get("calibration"), Calibration | None)
+        self.usual = msgspec.convert(checkpoint.record.get("usual"), Impression | None)
+
+    def confidence(self, probability: Float32[np.ndarray, " n"]) -> Float32[np.ndarray, " n"]:
+        """The chance that a label is right, from the probability that the network gave it."""
+        return self.calibration(probability) if self.calibration else probability
 
     def protocol(self, name: str | None = None) -> Protocol:
         """The named test protocol, or the one that the run's config scores with."""
@@ -125,12 +141,12 @@ class Segmenter:
                 raise UserError(f"There is no channel `{name}`. Choose from: {', '.join(_WIDTHS)}.")
             if values.shape != (shape := (len(xyz), *_WIDTHS[name])):
                 raise UserError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
-        return self.predict_chunks([Scan(xyz, given)], "The cloud", protocol, vouched=not check_scale)
+        return self.predict_chunks([Scan(xyz, given)], "The cloud", protocol, Reading() if check_scale else None)
 
     def predict_chunks(
-        self, chunks: Iterable[Scan], name: str, protocol: str | None, *, vouched: bool = False
+        self, chunks: Iterable[Scan], name: str, protocol: str | None, reading: Reading | None
     ) -> Prediction:
-        """Labels a scan that comes in parts. Unless its unit is `vouched` for, an absurd scale is refused."""
+        """Labels a scan that comes in parts. Given how it was read, it is vetted too."""
         wanted, most = self.manifest.channels, self._tile_points()
         parts = (
             Scan(chunk.xyz, {key: chunk.channels[key] for key in wanted if key in chunk.channels}).select(
@@ -143,7 +159,7 @@ class Segmenter:
         require_channels(self.required_channels, tuple(head[0].channels), name)
         if len(head) == 1 and (count := len(head[0].xyz)) <= most:
             whole = Tile(with_rgb8(head[0]), np.arange(count), np.ones(count, bool))
-            return self._label_tiles([whole], count, informative_channels(head[0]), name, protocol, vouched)
+            return self._label_tiles([whole], count, informative_channels(head[0]), name, protocol, reading)
         cache_folder("tiles").mkdir(parents=True, exist_ok=True)  # Not /tmp, which is often in memory.
         with tempfile.TemporaryDirectory(dir=cache_folder("tiles")) as scratch:
             crop, window = self.cropper.metric, self.protocol(protocol).window or 0
@@ -151,7 +167,7 @@ class Segmenter:
             reach = window / 16 or min(crop.size, resolution(crop) * (crop.points / 3) ** 0.5) / 2
             spilled = SpilledScan(chain(head, parts), reach, Path(scratch))
             tiles = spilled.tiles(most, ideal_margin=WINDOW_WITH_MARGIN * window)
-            return self._label_tiles(tiles, spilled.count, tuple(spilled.informative), name, protocol, vouched)
+            return self._label_tiles(tiles, spilled.count, tuple(spilled.informative), name, protocol, reading)
 
     def _tile_points(self) -> int:
         """The points that fit the memory budget, at what one costs as a record, a vote and a share of the margin."""
@@ -164,28 +180,46 @@ class Segmenter:
         informative: tuple[str, ...],
         name: str,
         protocol: str | None,
-        vouched: bool,
+        reading: Reading | None,
     ) -> Prediction:
         result = Prediction(np.full(count, self.classes.unlabelled_code, np.int32), np.zeros(count, np.float32))
         if absent := [key for key in self.manifest.channels if key not in informative + self.required_channels]:
             log.info("%s has no %s, so it is labelled without.", name, " or ".join(absent))
+        detail, experience = resolution(self.cropper.metric), self.manifest.experience
+        vetting = reading and Vetting(name, reading, detail, experience, self.usual, self._probe)
         with tqdm(desc="Labelling", total=count, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
             for scan, rows, owned, whole in tiles:
                 if np.logical_and.reduce(np.isfinite(scan.xyz.T, order="C")).any():
                     channels = {key: values for key, values in scan.channels.items() if key not in absent}
                     scene = Scene.of(scan._replace(channels=channels), whole)
-                    if not vouched:
-                        check_plausible(scene, self.cropper.metric, name)
-                        vouched = len(scene) > count / 2 or len(scene) > 100_000
                     own = owned[scene.points["row"]]
+                    if vetting:
+                        vetting.before_labelling(scene)
                     numbers, confidence = self.label_scene(scene, self.protocol(protocol), wanted=own)
+                    if vetting:
+                        vetting.after_labelling(scene, numbers[own], confidence[own])
+                        vetting = None if len(scene) > min(count / 2, 100_000) else vetting
                     targets = rows[scene.points["row"][own]]
                     result.labels[targets], result.confidence[targets] = (
                         np.take(self.classes.codes, numbers[own]),
-                        confidence[own],
+                        self.confidence(confidence[own]),
                     )
                 bar.update(int(owned.sum()))
         return result
+
+    def _probe(self, scene: Scene) -> Impression:
+        """Of a few crops, around the same points of a scan however it is turned."""
+        assert self.manifest.experience
+        cropper, rows = self.cropper, np.argsort(scene.points["row"])
+
+        def cut_around(number: int) -> list[Cut]:
+            rng = np.random.default_rng(number)
+            center = scene.points["xyz"][rng.choice(rows)]
+            return [cropper.cut(scene, cropper.draw(cropper.rows_around(scene, center), rng), center, rng)]
+
+        crops = self.run(partial(cut_around, number) for number in range(_PROBES))
+        scores = np.concatenate([results["log_probabilities"][: len(cut.rows)] for cut, results in crops])
+        return self.manifest.experience.impression(scores.argmax(axis=1), np.exp(scores.max(axis=1)))
 
     def label_scene(
         self,
@@ -196,7 +230,7 @@ class Segmenter:
         detailed: bool = False,
         wanted: Bool[np.ndarray, " n"] | None = None,
     ) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
-        """The class number and confidence of each of the scene's points, in the scene's order.
+        """The class number and its probability for each of the scene's points, in the scene's order.
 
         Crops with no `wanted` point are skipped.
         """
@@ -237,7 +271,9 @@ class Segmenter:
         if bucket := smallest_fitting(self.manifest.inference_ladder, self.batcher.sizes(cut.xyz)):
             yield cut, self.batcher.pad(cut.xyz, cut.features, bucket)
             return
-        along = np.argsort(cut.xyz[:, np.ptp(cut.xyz[:, :2], axis=0).argmax()], kind="stable")
+        # Heights count for half, as what lies above a point says more than what lies beside it. A tower still splits.
+        spread = np.ptp(np.quantile(cut.xyz, [0.02, 0.98], axis=0), axis=0) * [1, 1, 0.5]
+        along = np.argsort(cut.xyz[:, spread.argmax()], kind="stable")
         half = min(len(along) - 1, int(np.ceil(0.6 * len(along))))
         for part in (along[:half], along[-half:]):
             yield from self._fit(cut.select(np.sort(part)))

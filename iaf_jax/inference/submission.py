@@ -35,7 +35,7 @@ def write_submission(
     def label_scans() -> Iterator[tuple[str, str]]:
         for source in tqdm(splits[split], "Labelling", unit="scan", disable=None):
             scan = source.reader(source.files, *source.arguments)
-            labels = segmenter.predict_chunks([scan], str(source.files[0]), protocol).labels
+            labels = segmenter.predict_chunks([scan], str(source.files[0]), protocol, None).labels
             labels = np.maximum(labels, 1)  # The benchmark has no code for a vertex with no position.
             yield f"{source.name}.txt", "".join(f"{label}\n" for label in labels.tolist())
 

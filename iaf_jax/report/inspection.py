@@ -67,11 +67,11 @@ def inspect_scene(segmenter: Segmenter, stored: StoredScene) -> Inspection:
     rgb = scene.points["rgb"] if "rgb" in stored.channels else None
     shown, hiding = cutaway(xyz)
     watcher = _Watcher(truth, np.median(xyz[shown & ~hiding], axis=0), xyz)
-    predicted, confidence = segmenter.label_scene(scene, segmenter.protocol("coverage"), watcher, detailed=True)
+    predicted, probability = segmenter.label_scene(scene, segmenter.protocol("coverage"), watcher, detailed=True)
     kinds = ipbm(xyz, truth, predicted, rgb, segmenter.settings.eval.ipbm)[1]
     views = [] if rgb is None else [View("Colour", rgb)]
     views += [class_view("Truth", truth, names), class_view("Prediction", predicted, names)]
-    views += [View("Confidence", confidence), error_view(kinds)]
+    views += [View("Confidence", segmenter.confidence(probability)), error_view(kinds)]
 
     rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(shown))[:_SHOWN_POINTS])
     views = [view.select(rows) for view in views]

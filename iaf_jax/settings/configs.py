@@ -4,17 +4,20 @@ import ast
 import difflib
 import runpy
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
+from msgspec.structs import replace
 
 from iaf_jax.errors import UserError
 from iaf_jax.settings.presets import preset
 from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_LIMITS = ("train.steps", "train.minutes")
+LIMITS = ("train.steps", "train.minutes")
 _VOXELS = ("crop.voxel", "model.voxel", "model.backbone.voxel")
 # Keys that change with another unless they are given too.
 _FOLLOWERS = {"train.batch_size": ("joint.batch_size",), **dict.fromkeys(_VOXELS, _VOXELS)}
@@ -58,25 +61,30 @@ def load_settings(spec: str, overrides: Mapping[str, Any] | None = None) -> Sett
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Changes keys. Text is read as a Python literal unless the key holds text."""
-    values = to_plain(settings)
-    known = flatten_keys(values)
-    if any(key in overrides for key in _LIMITS):  # A limit replaces the preset's, whichever kind that is.
-        overrides = dict.fromkeys(_LIMITS) | dict(overrides)
+    known = flatten_keys(to_plain(settings))
+    if any(key in overrides for key in LIMITS):  # A limit replaces the preset's, whichever kind that is.
+        overrides = dict.fromkeys(LIMITS) | dict(overrides)
     for leader, followers in _FOLLOWERS.items():
         if leader in overrides:
             overrides = {key: overrides[leader] for key in followers if key in known} | dict(overrides)
+    parsed = {}
     for key, value in overrides.items():
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean `{close[0]}`?" if close else "docs/configuration.md lists the keys."
             raise UserError(f"The config has no key `{key}`. {hint}")
-        *sections, leaf = key.split(".")
-        section = values
-        for name in sections:
-            section = section[name]
         value = () if key == "data.channels" and str(value).lower() == "none" else value
-        section[leaf] = _parse(value, known[key]) if isinstance(value, str) else value
-    return from_plain(values)
+        parsed[key] = _parse(value, known[key]) if isinstance(value, str) else value
+    return replace(with_values(settings, parsed), chosen=tuple(sorted({*settings.chosen, *parsed})))
+
+
+def with_values(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Sets exactly these dotted keys, and checks the result."""
+    values = to_plain(settings)
+    for key, value in changes.items():
+        *sections, leaf = key.split(".")
+        reduce(getitem, sections, values)[leaf] = value
+    return replace(from_plain(values), chosen=settings.chosen)
 
 
 def _parse(text: str, current: Any) -> Any:

@@ -18,11 +18,12 @@ def lean_recipe(small: bool, scannet: bool, with_iaf: bool) -> Settings:
 def _for_a_cpu() -> Settings:
     model = LeanOptions(voxel=0.05, widths=(32, 48, 80, 96, 96), blocks=(1, 2, 2, 2, 2), neighbors=(11, 13, 13, 13, 13))
     crop = Crop(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
+    sites = Augment(mix=0.6, storeys=0.3, slope=0.6, density=0.5, strays=0.2)
     return Settings(
         name="",
         model=model,
-        crop=replace(crop, extras=("elevation",), scenes="by_size", buckets=1),
-        augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1, mix=0.6),
+        crop=replace(crop, scenes="by_size", buckets=1),
+        augment=replace(sites, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
         optimizer=Optimizer(kind="muon", rate=0.007, schedule="cosine", warmup=0.05, weight_decay=0.1),
         train=Train(
             batch_size=2,

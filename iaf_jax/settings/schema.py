@@ -17,6 +17,7 @@ class Data(Section, frozen=True):
     kind: Literal["s3dis", "scannet", "folder", "generated"] = "folder"
     root: str = "data/custom"
     channels: tuple[Channel, ...] | None = None  # None: those that the scans have.
+    holdout: Rate = 0.2  # The share of the labels set aside for validation, if the data has no split of its own.
     test_area: Literal[1, 2, 3, 4, 5, 6] = 5
     class_order: tuple[str, ...] = ()  # Of preprocessed S3DIS labels, if it is not their layout's usual one.
     merge_rooms: bool = False  # Make each S3DIS area one scene, where its rooms share a frame.
@@ -53,6 +54,10 @@ class Augment(Section, frozen=True):
     elastic: tuple[tuple[Positive, NonNegative], ...] = ()  # Pairs of cell size and magnitude.
     point_drop: Share = 0.0  # The chance of losing a fifth of the points.
     mix: Share = 0.0  # The chance of being overlaid with a crop from elsewhere.
+    storeys: Share = 0.0  # The chance that an indoor crop instead gets another above it, or beside it on another level.
+    slope: Share = 0.0  # The chance that an outdoor crop is instead laid on a hillside.
+    density: Share = 0.0  # The chance of being made sparser or denser.
+    strays: Share = 0.0  # The chance of stray points above and below.
     color_jitter: Share = 0.4  # Brightness, contrast and saturation are each multiplied by 1 ± this.
     auto_contrast: Share = 0.0  # A chance.
     color_shift: Share = 0.0
@@ -153,6 +158,7 @@ class Settings(Section, frozen=True):
     geometry: Literal["auto", "host", "device"] = (
         "auto"  # Where searches run. auto: on the host if there is only a CPU.
     )
+    chosen: tuple[str, ...] = ()  # The keys that overrides have named. It is not itself a key.
 
     def __post_init__(self) -> None:
         if isinstance(self.model, RegionOptions) != (self.joint is not None):
@@ -174,7 +180,7 @@ class Settings(Section, frozen=True):
 
 
 def to_plain(section: Section) -> dict[str, Any]:
-    return msgspec.to_builtins(section)
+    return {key: value for key, value in msgspec.to_builtins(section).items() if key != "chosen"}
 
 
 def from_plain(values: dict[str, Any], origin: str = "The config") -> Settings:

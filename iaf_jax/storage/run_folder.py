@@ -11,6 +11,7 @@ import msgspec
 
 from iaf_jax.buckets import Ladder
 from iaf_jax.data.classes import Classes
+from iaf_jax.data.experience import Experience
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
 from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
@@ -19,8 +20,10 @@ FORMAT_VERSION = 1
 
 # Keys that may differ on resuming: they change when a run stops or how it is watched, not what a step does.
 _FREE_KEYS = (
+    "chosen_keys",
     "data.root",
     "eval.",
+    "experience",
     "geometry",
     "inference_ladder",
     "joint.backbone_run",
@@ -47,6 +50,8 @@ class Manifest(msgspec.Struct, frozen=True):
     up_axis: str | None = None
     training_ladder: Ladder = ()
     inference_ladder: Ladder = ()
+    experience: Experience | None = None
+    chosen_keys: tuple[str, ...] = ()  # Those that the command named.
     format_version: int = FORMAT_VERSION
 
 

@@ -12,7 +12,9 @@ from typing import Any
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
 from iaf_jax.settings.configs import find_config, load_settings
+from iaf_jax.settings.inheritance import as_resumed, differences
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
+from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.sweeps.definition import Row, Sweep
 
 
@@ -79,12 +81,19 @@ def _trial(sweep: Sweep, row: Row, seed: int, workdir: Path, options: SweepOptio
         model, keys = model.removesuffix("_small") + "_small", {"train.minutes": options.small, **keys, **row.small}
     keys = {key: str(value) for key, value in keys.items()} | {"seed": str(seed)}
     spec = f"{find_config(config).absolute()}:{model}"
-    try:
-        settings = load_settings(spec, keys)
-    except UserError as error:
-        raise UserError(f"Row `{row.name}`: {error}") from None
     # The checksum tells apart names that differ only in case or punctuation.
     slug = f"{re.sub(r'[^a-z0-9]+', '-', row.name.lower())[:60].strip('-')}-{zlib.crc32(row.name.encode()):08x}"
     folder = workdir / slug.lstrip("-") / f"seed{seed}"
+    try:
+        settings = load_settings(spec, keys)
+        if run := next(
+            (each for each in map(RunFolder, (folder, *folder.glob("Area_*"))) if each.has_checkpoint()), None
+        ):
+            stored, manifest = run.read()
+            # A key that the row no longer sets goes back to the preset's value, or the table would misname the run.
+            keys |= {key: str(x) for key, x in differences(settings, stored).items() if key in manifest.chosen_keys}
+            settings = as_resumed(load_settings(spec, keys), stored)
+    except UserError as error:
+        raise UserError(f"Row `{row.name}`: {error}") from None
     flags = [f"--config={spec}", f"--workdir={folder}", *(f"--config.{key}={value}" for key, value in keys.items())]
     return Trial(row, settings, folder, ("crossval" if sweep.crossval else "train", *flags))

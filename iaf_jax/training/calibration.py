@@ -41,7 +41,8 @@ def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Ma
         return replace(
             manifest, training_ladder=training, inference_ladder=multiples(training[-1], rows / training[-1][0])
         )
-    scenes = dataset.validation[:: -(-len(dataset.validation) // _MOST_SCENES)]
+    scenes = dataset.validation or dataset.labelled
+    scenes = scenes[:: -(-len(scenes) // _MOST_SCENES)]
     sample = [bucket for buckets in prefetch(inference_sizes, scenes) for bucket in buckets]
     inference = calibrate(sample or training, most)
     # Later scans may be larger than the validation scenes. They should not be split sooner than training's crops.

@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 from iaf_jax import parallel
 from iaf_jax.batching import Batch, Batcher
 from iaf_jax.buckets import Bucket, Ladder, fits, smallest_fitting
-from iaf_jax.data.sampler import Example, Sampler
+from iaf_jax.data.examples import Example
+from iaf_jax.data.sampler import Sampler
 
 _ATTEMPTS = 50
 

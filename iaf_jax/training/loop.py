@@ -13,7 +13,7 @@ from iaf_jax import cluster
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.data.sampler import Sampler
 from iaf_jax.errors import UserError
-from iaf_jax.inference.evaluation import score_scenes
+from iaf_jax.inference.evaluation import score_scenes, validate_on
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.prefetch import prefetch
 from iaf_jax.storage.checkpoints import Checkpoints
@@ -134,10 +134,10 @@ class Trainer:
         context, record, segmenter, miou = self._context, self.record, self._segmenter, None
         record.share, record.seconds = context.progress.share, context.progress.seconds
         if validate:
-            scores = score_scenes(segmenter, context.dataset, "coverage", quick=True)
-            context.logs.write(
-                "validation", record.step, {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
-            )
+            scores, record.calibration, record.usual = validate_on(segmenter, context.dataset)
+            if context.dataset.validation:
+                row = {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
+                context.logs.write("validation", record.step, row)
             if (miou := scores["miou"]) is not None:
                 log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
             if stage_done and record.stage == "backbone":

@@ -7,12 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from iaf_jax.data.census import check_labels, format_census, lopsided_classes
 from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import Dataset, open_dataset, summarise
+from iaf_jax.data.experience import Experience
 from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scale import choose_scale, measure, resolution
+from iaf_jax.data.surfaces import kind_of
 from iaf_jax.errors import UserError
 from iaf_jax.files import write_json
+from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences
 from iaf_jax.settings.schema import Settings
 from iaf_jax.settings.stages import stage_settings
 from iaf_jax.storage.run_folder import Manifest, RunFolder
@@ -26,6 +30,7 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
     """Returns what it writes to results.json. The time budget runs from `started`, on `time.monotonic`."""
     started = time.monotonic() if started is None else started
     folder = RunFolder(workdir)
+    settings = _with_inheritance(settings, folder)
     dataset, manifest = _survey(settings, folder)
     root = str(Path(settings.data.root).expanduser().absolute())
     settings = replace(settings, data=replace(settings.data, root=root))
@@ -48,19 +53,44 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
     return results
 
 
+def _donor(settings: Settings) -> str:
+    return settings.train.init_from or (settings.joint.backbone_run if settings.joint else "")
+
+
+def _with_inheritance(settings: Settings, folder: RunFolder) -> Settings:
+    if not (resuming := folder.has_checkpoint()) and not _donor(settings):
+        return settings
+    earlier = folder if resuming else RunFolder(_donor(settings))
+    inherited = (as_resumed if resuming else as_fine_tuned)(settings, earlier.read()[0])
+    if taken := differences(inherited, settings):
+        log.info("As in %s: %s.", earlier.path, ", ".join(f"{key}={value}" for key, value in taken.items()))
+    return inherited
+
+
 def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     """Opens the data and works out what the config leaves open. Earlier weights must go on reading what they read."""
-    data, donor = settings.data, settings.train.init_from or (settings.joint and settings.joint.backbone_run)
-    if earlier := folder.path if folder.has_checkpoint() else donor:
+    data, trained_on = settings.data, {}
+    if earlier := folder.path if (resuming := folder.has_checkpoint()) else _donor(settings):
         theirs = RunFolder(earlier).read()[1]
         channels = tuple(name for name in theirs.channels if name != "region")
         channels = channels if data.channels is None else data.channels
         data = replace(data, channels=channels, scale=data.scale or theirs.scale)
-    dataset = open_dataset(data, settings.needs_regions, can_drop=not settings.required_channels(("rgb",)))
-    sample = dataset.train[:: len(dataset.train) // _SCENES_MEASURED + 1]
-    scale = data.scale or choose_scale([measure(scene.open()) for scene in sample], settings.crop)
-    summaries = {scene.name: summarise(scene) for scene in dataset.train}
-    return dataset, Manifest(dataset.classes, dataset.channels, summaries, scale, *stated_frame(data))
+        trained_on = theirs.train_scenes if resuming else {}
+    can_drop = not settings.required_channels(("rgb",))
+    dataset = open_dataset(data, settings.needs_regions, can_drop, trained_on)
+    if not resuming:
+        check_labels(dataset, data.root)
+    sample = [scene.open() for scene in dataset.labelled[:: len(dataset.labelled) // _SCENES_MEASURED + 1]]
+    dimensions = [measure(scene) for scene in sample]
+    return dataset, Manifest(
+        dataset.classes,
+        dataset.channels,
+        {scene.name: summarise(scene) for scene in dataset.train},
+        data.scale or choose_scale(dimensions, settings.crop),
+        *stated_frame(data),
+        experience=Experience.of([kind_of(scene) for scene in sample], dimensions, dataset.class_counts),
+        chosen_keys=settings.chosen,
+    )
 
 
 def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
@@ -69,7 +99,9 @@ def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
     log.info("%d training and %d validation scenes.", len(dataset.train), len(dataset.validation))
     if fields:
         log.info("Label field: %s.", ", ".join(fields))
-    log.info("Classes: %s.", ", ".join(dataset.classes.names))
+    log.info("%s", format_census(dataset))
+    for warning in lopsided_classes(dataset):
+        log.warning("%s", warning)
     log.info("Channels: %s.", ", ".join(dataset.channels) or "none")
     log.info("Scale: %g, so crops are up to %g m wide, with detail of %.2g m.", scale, crop.size, resolution(crop))
 

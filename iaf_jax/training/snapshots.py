@@ -17,7 +17,7 @@ def is_due(before: int, now: int) -> bool:
 
 
 def save_mined_points(folder: Path, step: int, segmenter: Segmenter, dataset: Dataset) -> None:
-    jobs = segmenter.protocol("coverage").plan(dataset.validation[0].open())
+    jobs = segmenter.protocol("coverage").plan((dataset.validation or dataset.labelled)[0].open())
     cut, views = next(segmenter.run([next(jobs)]))
     with replacing(folder / f"{step}.npz") as temporary:
         np.savez_compressed(temporary, xyz=cut.xyz, mined=views["mined"][: len(cut.xyz)])

@@ -58,8 +58,7 @@ def run_stages(
                 assert state is not None
                 Trainer(context, segmenter_of("final"), state, (boundary, TICKS)).run()
         segmenter = segmenter_of("final")
-        segmenter.step = checkpoints.find(settings.eval.checkpoint)
-        segmenter.variables = checkpoints.restore_weights(segmenter.step).variables
+        segmenter.take_weights(checkpoints.restore_weights(checkpoints.find(settings.eval.checkpoint)))
     return score_scenes(segmenter, dataset) | {
         "model": settings.name,
         "parameters": count_parameters(segmenter.variables),
@@ -73,7 +72,7 @@ def run_stages(
 
 def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, context: Context) -> State:
     joint, state = segmenter.settings.joint, _fresh_state(segmenter, borrow=backbone_state is None)
-    context.record.stage = "final"
+    context.record.stage, context.record.calibration, context.record.usual = "final", None, None
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
         backbone = Segmenter.load(joint.backbone_run)

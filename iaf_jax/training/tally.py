@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from iaf_jax.data.experience import Impression
+from iaf_jax.metrics.reliability import Calibration
 from iaf_jax.training.step import StepMetrics
 
 
@@ -43,6 +45,8 @@ class Record(msgspec.Struct):
     seconds: float = 0.0
     share: float = 0.0  # Of the schedule, by the clock.
     backbone_scores: dict[str, Any] | None = None  # Set when the first of two stages is over.
+    calibration: Calibration | None = None  # This and the next are from this stage's latest validation.
+    usual: Impression | None = None
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
     tally: Tally = msgspec.field(default_factory=Tally)

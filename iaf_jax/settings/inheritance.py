@@ -1,0 +1,72 @@
+"""What the user leaves unsaid comes from the run that is resumed or built on, however the presets have changed."""
+
+from typing import Any
+
+from iaf_jax.settings.configs import LIMITS, with_values
+from iaf_jax.settings.presets import MODEL_NAMES, preset
+from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
+
+# How a network reads and learns. The data, the limits and the logging belong to the new run.
+_RECIPE = (
+    *("model.", "crop.", "augment.", "optimizer.", "joint.augment.", "joint.optimizer.", "eval.window"),
+    *(f"train.{key}" for key in ("label_smoothing", "dice", "class_balance", "unbiased")),
+)
+
+
+def as_resumed(settings: Settings, stored: Settings) -> Settings:
+    """Another model's run lends nothing, and is refused later with the differences."""
+    if settings.name != stored.name:
+        return settings
+    theirs = _keys(stored)
+    return with_values(settings, {key: theirs[key] for key in _unsaid(settings) if key in theirs})
+
+
+def as_fine_tuned(settings: Settings, donor: Settings) -> Settings:
+    """Takes the donor's recipe, except for the keys in which the two models' presets differ."""
+    if donor.name not in MODEL_NAMES:
+        return settings
+    theirs, their_preset = (_backbone_keys(each, settings) for each in (_keys(donor), _nearest_preset(donor)))
+    if theirs.get("model.backbone.kind", theirs.get("model.kind")) != _backbone_kind(settings):
+        return settings
+    shared = [key for key, value in _unsaid(settings).items() if their_preset.get(key, ...) == value]
+    return with_values(settings, {key: theirs[key] for key in shared if key in theirs and key.startswith(_RECIPE)})
+
+
+def differences(settings: Settings, other: Settings) -> dict[str, Any]:
+    """The keys of `settings` that `other` does not have the same."""
+    theirs = _keys(other)
+    return {key: value for key, value in _keys(settings).items() if theirs.get(key, ...) != value}
+
+
+def _keys(settings: Settings) -> dict[str, Any]:
+    return flatten_keys(to_plain(settings))
+
+
+def _backbone_kind(settings: Settings) -> str:
+    return _keys(settings)["model.backbone.kind" if settings.joint else "model.kind"]
+
+
+def _backbone_keys(keys: dict[str, Any], target: Settings) -> dict[str, Any]:
+    """Moves a backbone's keys to where the target has them, with the region module or without."""
+    if ("model.backbone.kind" in keys) == bool(target.joint):
+        return keys
+    old, new = ("model.", "model.backbone.") if target.joint else ("model.backbone.", "model.")
+    moved = {new + key.removeprefix(old): value for key, value in keys.items() if key.startswith(old)}
+    return {key: value for key, value in keys.items() if not key.startswith("model.")} | moved
+
+
+def _nearest_preset(settings: Settings) -> dict[str, Any]:
+    presets = (preset(settings.name, recipe) for recipe in ("s3dis", "scannet"))
+    return _keys(min(presets, key=lambda each: len(differences(settings, each))))
+
+
+def _unsaid(settings: Settings) -> dict[str, Any]:
+    """The keys that no flag names, and that no config file or program has changed from the preset."""
+    if settings.name not in MODEL_NAMES:
+        return {}
+    keys, usual = _keys(settings), _nearest_preset(settings)
+    said = {key for key in keys if usual.get(key, ...) != keys[key]}
+    if settings.data.scale is None:  # To be worked out, which the run has done.
+        said.remove("data.scale")
+    said |= {*settings.chosen, *(LIMITS if said.intersection(LIMITS) else ())}
+    return {key: value for key, value in keys.items() if key not in said}
