@@ -22,6 +22,7 @@ _ENOUGH_POINTS = 2000  # To tell a wrong scan from a small sample.
 _TOO_SPARSE = 12  # A spacing of this many times the network's resolution leaves it nothing to read.
 _UNUSUALLY_SPARSE = 6  # Times the training scans' spacing. Training thins crops to about 5.
 _UNUSUALLY_UNSURE = 0.08
+_LEAST_RESEMBLANCE = 0.45  # A model that finds its own validation scans less familiar has learned too little to judge.
 _MOST_PROBED = 400_000
 _UNITS = ("m", "ft", "in", "cm", "mm", "km")
 _DESCRIPTIONS = {"indoor": "an interior", "aerial": "a survey from the air"}
@@ -72,7 +73,7 @@ class Vetting:
         own, usual = self.experience.impression(numbers, chances), self.usual
         doubt = usual.probability - own.probability
         if own.resemblance < 0.92 * usual.resemblance and (doubt > 0.03 or self._height_misfit(scene.extent[2]) > 0.5):
-            self._check_frame(scene, usual.resemblance)
+            self._check_frame(scene, max(usual.resemblance, _LEAST_RESEMBLANCE))
         if doubt > _UNUSUALLY_UNSURE:
             log.warning(
                 "%s is unlike the training scans: the model gives its labels a mean probability of %.2f, against its "
