@@ -12,9 +12,9 @@ from benchmarks import commands, files, metrics, networks, ops, pipeline
 from benchmarks.inputs import Inputs
 from benchmarks.measure import yardstick
 from benchmarks.table import Table, duration
-from iaf_jax.data.rooms import write_rooms
-from iaf_jax.huge_pages import restart_with_huge_pages
-from iaf_jax.prefetch import usable_cores
+from iaf_jax.data.datasets.rooms import write_rooms
+from iaf_jax.runtime.huge_pages import restart_with_huge_pages
+from iaf_jax.runtime.threads import usable_cores
 
 SECTIONS = {module.__name__.split(".")[-1]: module for module in (ops, networks, pipeline, metrics, files, commands)}
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.parity import MODELS
-from iaf_jax.prefetch import usable_cores
+from iaf_jax.runtime.threads import usable_cores
 
 _DTYPES = ("bfloat16", "float32")
 _TIMED = ("iaf_net", "minkunet34c", "point_transformer", "kpconv", "lean")

@@ -8,7 +8,7 @@ import iaf_jax
 from benchmarks.measure import cost_of_command
 from benchmarks.table import duration
 from benchmarks.timing import best_seconds
-from iaf_jax.huge_pages import restart_with_huge_pages
+from iaf_jax.runtime.huge_pages import restart_with_huge_pages
 
 
 def points_per_second(workdir: Path, scans: list[Path], repeats: int = 3) -> float:

@@ -15,7 +15,7 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks.timing import best_seconds
-from iaf_jax.huge_pages import TUNABLES
+from iaf_jax.runtime.huge_pages import TUNABLES
 
 YARDSTICK_FLOPS = 2 * 2048**3
 

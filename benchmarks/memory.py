@@ -9,8 +9,8 @@ from functools import partial
 import jax
 import numpy as np
 
-from iaf_jax.batching import Batcher
-from iaf_jax.data.crops import Cropper
+from iaf_jax.inputs.batches import Batcher
+from iaf_jax.inputs.crops import Cropper
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.stages import stage_settings

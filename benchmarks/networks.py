@@ -12,18 +12,19 @@ from msgspec.structs import replace
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Cost, cost_of, product_flops, yardstick
 from benchmarks.table import Case, Result
-from iaf_jax import ops, parallel
-from iaf_jax.batching import Batch, Batcher
-from iaf_jax.data.crops import Cropper
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax import ops
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inference.forward import forward
+from iaf_jax.inputs.batches import Batch, Batcher
+from iaf_jax.inputs.crops import Cropper
 from iaf_jax.models import build_network
 from iaf_jax.models.contract import Level
 from iaf_jax.models.norm import Mode
 from iaf_jax.models.regions.network import RegionModule
 from iaf_jax.ops.arrays import on_cpu
-from iaf_jax.prefetch import prefetch
-from iaf_jax.runtime import use_compilation_cache
+from iaf_jax.runtime import devices
+from iaf_jax.runtime.caches import use_compilation_cache
+from iaf_jax.runtime.threads import prefetch
 from iaf_jax.settings.presets import preset
 from iaf_jax.settings.schema import Settings
 from iaf_jax.training.step import compile_initial_state, compile_update
@@ -57,14 +58,14 @@ class Bench:
         def pad(cloud: tuple[np.ndarray, np.ndarray]) -> Batch:
             return batcher.pad(*cloud, batcher.sizes(cloud[0]), (cloud[0][:, 2] > 1).astype(np.int32))
 
-        size = parallel.round_up_to_devices(len(self.clouds))
+        size = devices.round_up_to_devices(len(self.clouds))
         each = prefetch if len(self.clouds) > 1 else map  # A single cloud's searches use all the cores.
         return batcher.stack(list(each(pad, zip(self.clouds, self.features, strict=True))), size)
 
     @cached_property
     def inference(self) -> Cost:
-        run = parallel.map_forward(partial(forward, self.network))
-        return cost_of(lambda: run(self.state.variables, parallel.shard(self.batch())))
+        run = devices.map_forward(partial(forward, self.network))
+        return cost_of(lambda: run(self.state.variables, devices.shard(self.batch())))
 
     @cached_property
     def training(self) -> Cost:
@@ -72,7 +73,7 @@ class Bench:
         update, weights = compile_update(self.network, self._settings), np.ones(CLASSES, np.float32)
 
         def step() -> object:
-            self.state, metrics = update(self.state, parallel.shard(self.batch()), weights, 0)
+            self.state, metrics = update(self.state, devices.shard(self.batch()), weights, 0)
             return self.state, metrics
 
         return cost_of(step)
@@ -131,7 +132,7 @@ def bench_for(inputs: Inputs, name: str) -> Bench:
     if voxel:
         xyz, rows = inputs.thinned(voxel, points // inputs.shrink)
         return Bench(settings, xyz[None], room.rgb[rows][None] / 255)
-    scene, rng = Scene.of(Scan(room.xyz, room.channels)), np.random.default_rng(0)
+    scene, rng = Scene.of(RawScene(room.xyz, room.channels)), np.random.default_rng(0)
     cropper = Cropper(replace(settings.crop, points=points // inputs.shrink), ("rgb",))
     centers = scene.points["xyz"][rng.choice(len(scene), _columns())]
     cuts = [cropper.cut(scene, cropper.draw(cropper.rows_around(scene, at), rng), at, rng) for at in centers]

@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks.inputs import Inputs
 from benchmarks.networks import CLASSES, Bench
 from iaf_jax import ops
-from iaf_jax.batching import Batcher
 from iaf_jax.inference.forward import forward
+from iaf_jax.inputs.batches import Batcher
 from iaf_jax.settings.presets import preset
 from iaf_jax.training.step import update
 

@@ -11,14 +11,14 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import Cost, cost_of
 from benchmarks.table import Case, Result
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.sampler import Sampler
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.feed import Feed
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.ops.arrays import on_cpu
-from iaf_jax.prefetch import prefetch
+from iaf_jax.runtime.threads import prefetch
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.storage.run_folder import Manifest
-from iaf_jax.training.calibration import with_ladders
-from iaf_jax.training.feed import Feed
+from iaf_jax.training.ladders import with_ladders
 from iaf_jax.training.step import compile_initial_state, compile_update
 
 _MODELS = ("lean_small", "lean", "iaf_net", "minkunet34c", "point_transformer", "kpconv")

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.table import duration
-from iaf_jax.huge_pages import restart_with_huge_pages
 from iaf_jax.inference.evaluation import open_scenes, score_scenes
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.runtime.huge_pages import restart_with_huge_pages
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from iaf_jax.errors import UserError
-from iaf_jax.huge_pages import restart_with_huge_pages
+from iaf_jax.runtime.huge_pages import restart_with_huge_pages
 
 if TYPE_CHECKING:
     from iaf_jax.inference.segmenter import Segmenter
@@ -51,13 +51,13 @@ def predict(flags: argparse.Namespace) -> None:
     from iaf_jax.io.outputs import pair_outputs
 
     pairs = pair_outputs(flags.scans, flags.output)
-    from iaf_jax.inference.files import PredictOptions, predict_files
+    from iaf_jax.inference.labelling import PredictOptions, predict_files
 
     predict_files(_load(flags), pairs, PredictOptions(**_given(flags, PredictOptions)))
 
 
 def score(flags: argparse.Namespace) -> None:
-    from iaf_jax.metrics.files import ScoreOptions, score_files
+    from iaf_jax.metrics.scoring import ScoreOptions, score_files
     from iaf_jax.settings.schema import Ipbm, checked
 
     chosen = {name: value for name in Ipbm.__struct_fields__ if (value := getattr(flags, name)) is not None}
@@ -109,7 +109,7 @@ _COMMANDS["eval"] = evaluate
 
 
 def _join_cluster(flags: argparse.Namespace) -> None:
-    from iaf_jax import cluster
+    from iaf_jax.runtime import cluster
 
     # Gloo, which connects CPU processes, prints to standard output. Only our results may go there.
     sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
@@ -151,7 +151,7 @@ def _print_scores(scores: dict[str, Any], flags: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    from iaf_jax.flags import parse_flags
+    from iaf_jax.cli.flags import parse_flags
 
     started = time.monotonic()
     log.handlers, log.propagate = [logging.StreamHandler()], False

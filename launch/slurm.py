@@ -10,8 +10,8 @@ import shlex
 import sys
 from itertools import takewhile
 
+from iaf_jax.cli.flags import parse_flags
 from iaf_jax.errors import UserError
-from iaf_jax.flags import parse_flags
 from iaf_jax.settings.configs import load_settings
 
 

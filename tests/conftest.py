@@ -24,7 +24,7 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def rooms(tmp_path_factory):
-    from iaf_jax.data.rooms import write_rooms
+    from iaf_jax.data.datasets.rooms import write_rooms
 
     root = tmp_path_factory.mktemp("rooms")
     write_rooms(root, train=4, validation=3, density=25)
@@ -47,7 +47,7 @@ def lowering(request):
     """Compiled programs as a CPU gets them, and as exports and accelerators do."""
     import jax
 
-    from iaf_jax.native import calls
+    from iaf_jax.ops.cpu import calls
 
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "xla":

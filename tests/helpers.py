@@ -10,7 +10,7 @@ import numpy as np
 
 import iaf_jax
 from iaf_jax import io
-from iaf_jax.batching import Batcher, initial_variables
+from iaf_jax.inputs.batches import Batcher, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.training.stages import count_parameters
 

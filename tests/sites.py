@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from iaf_jax.data.rooms import generate_room
+from iaf_jax.data.datasets.rooms import generate_room
 
 
 def room(seed, density=150):

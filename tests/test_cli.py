@@ -9,7 +9,7 @@ from tests.helpers import REPOSITORY, snapshot
 
 
 def test_start_up_imports_no_jax():
-    check = "import sys, iaf_jax.main, iaf_jax.training.run, iaf_jax.metrics.files; sys.exit('jax' in sys.modules)"
+    check = "import sys, iaf_jax.main, iaf_jax.training.run, iaf_jax.metrics.scoring; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=REPOSITORY, check=False).returncode == 0
 
 
@@ -17,7 +17,7 @@ def test_start_up_imports_no_jax():
 @pytest.mark.parametrize(("given", "wanted"), [(None, "glibc.malloc.hugetlb=1"), ("", "")])
 def test_the_restart_keeps_the_process_its_arguments_and_its_input(given, wanted):
     program = (
-        "import os, sys; from iaf_jax.huge_pages import *; restart_with_huge_pages(); "
+        "import os, sys; from iaf_jax.runtime.huge_pages import *; restart_with_huge_pages(); "
         "print(os.getpid(), sys.argv[1:], input(), os.environ[TUNABLES], sep='|')"
     )
     environment = {name: value for name, value in (os.environ | {"GLIBC_TUNABLES": given}).items() if value is not None}

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from iaf_jax import parallel
-from iaf_jax.batching import Batcher, geometry_of
+from iaf_jax.inputs.batches import Batcher, geometry_of
 from iaf_jax.models import build_network, memory
+from iaf_jax.runtime import devices
 from iaf_jax.settings import networks
 from iaf_jax.settings.presets import MODEL_NAMES, preset
 from iaf_jax.settings.schema import Optimizer, Settings, Train
@@ -70,7 +70,7 @@ def check_contract(options, scratch):
     settings = Settings(
         name="", model=networks.IafNetOptions(), train=Train(steps=1), optimizer=Optimizer(kind="sgd", rate=0.03)
     )
-    tight, roomy = batch_of(network, 0, "host", 3), parallel.shard(batch_of(network, 40, "host", 4))
+    tight, roomy = batch_of(network, 0, "host", 3), devices.shard(batch_of(network, 40, "host", 4))
     fresh = jax.device_get(jax.jit(partial(initial_state, network, settings))(tight, 0))
     # Norms that start at zero would hide the layers before them.
     fresh = fresh._replace(variables=jax.tree.map(lambda x: np.where(x == 0, 0.1, x).astype(x.dtype), fresh.variables))
@@ -134,7 +134,7 @@ def check_lowering(options, optimizer):
     batch = batch_of(network, 8, "device", 4)
     state = jax.eval_shape(partial(initial_state, network, settings), batch, 0)
     program = jax.export.export(jax.jit(compile_update(network, settings)), platforms=("cuda", "tpu"))
-    text = program(state, parallel.shard(batch), np.ones(CLASSES, "f4"), 0).mlir_module()
+    text = program(state, devices.shard(batch), np.ones(CLASSES, "f4"), 0).mlir_module()
     assert "stablehlo.all_reduce" in text and not re.search(r"stablehlo\.all_gather|@\w*callback|host_transfer", text)
 
 

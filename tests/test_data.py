@@ -7,12 +7,12 @@ import pytest
 from scipy.spatial import cKDTree
 
 from iaf_jax import UserError, io
-from iaf_jax.data import augment
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.rooms import NAMES, generate_room
-from iaf_jax.data.sampler import Sampler
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.datasets.rooms import NAMES, generate_room
+from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.inputs import augment
+from iaf_jax.inputs.crops import Cropper
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.metrics.confusion import confusion_matrix, summarise_confusion
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Augment, Data
@@ -92,7 +92,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
 def test_a_column_equals_a_scan_of_all_points(kind):
     rng = np.random.default_rng(1)
     xyz = np.r_[cloud_of_kind(kind, 5000, rng), [[np.nan, 0, 0], [1e12, 0, 0]]]
-    scene = Scene.of(Scan(xyz, {}))
+    scene = Scene.of(RawScene(xyz, {}))
     local = scene.points["xyz"]
     np.testing.assert_allclose(local + scene.origin, xyz[scene.points["row"]], atol=1e-5)
     assert len(scene) == 5001

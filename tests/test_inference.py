@@ -8,11 +8,11 @@ from scipy.spatial import cKDTree
 from scipy.special import softmax
 
 import iaf_jax
-from iaf_jax.data.crops import Cut
-from iaf_jax.data.scene import Scan
+from iaf_jax.data.scene import RawScene
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.tiling import SpilledScan
 from iaf_jax.inference.voting import Votes
+from iaf_jax.inputs.crops import Crop
 from iaf_jax.settings.configs import override
 from tests.helpers import STEPS, run_process, write_scan
 
@@ -31,7 +31,7 @@ def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
     votes = Votes(np.array([[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [0.9, 0, 0]]), 2, 1, None)
     said = np.log(np.array([[0.1, 0.9], [0.6, 0.4], [0.6, 0.4], [0.8, 0.2]], np.float32))
     votes.add(
-        Cut(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), {"log_probabilities": said}, np.ones(4)
+        Crop(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), {"log_probabilities": said}, np.ones(4)
     )
     labels, confidence = votes.count()
     assert labels.tolist() == [1, 0, 0, 0]
@@ -94,7 +94,7 @@ def test_tiles_label_every_point_as_the_whole_does(segmenter, trained_run, rooms
 
 def test_tiles_share_out_the_points_and_overlap(tmp_path):
     xyz = np.r_[np.random.default_rng(0).uniform(-20, 20, (9000, 3)), [[1e6, -3e6, 0]]]
-    spilled = SpilledScan((Scan(part, {}) for part in np.array_split(xyz, 4)), 1.0, tmp_path)
+    spilled = SpilledScan((RawScene(part, {}) for part in np.array_split(xyz, 4)), 1.0, tmp_path)
     tiles = list(spilled.tiles(1000))
     assert sorted(np.concatenate([tile.rows[tile.owned] for tile in tiles])) == list(range(9001))
     for scan, rows, owned, _ in tiles:

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 import iaf_jax
 from iaf_jax import ops
-from iaf_jax.batching import NO_KEY, Batcher, initial_variables
-from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.examples import Example, overlaid
 from iaf_jax.data.ground import elevation
-from iaf_jax.data.sampler import Sampler
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.batches import NO_KEY, Batcher, initial_variables
+from iaf_jax.inputs.crops import Crop, Cropper
+from iaf_jax.inputs.examples import Example, overlaid
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.main import main
 from iaf_jax.models import build_network
 from iaf_jax.models.contract import Output
@@ -22,7 +22,7 @@ from iaf_jax.models.lean.blocks import local_shape
 from iaf_jax.models.lean.grid import grid_geometry
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.networks import LeanOptions
-from iaf_jax.settings.schema import Augment, Crop, Optimizer, Settings, Train
+from iaf_jax.settings.schema import Augment, Cropping, Optimizer, Settings, Train
 from iaf_jax.training.step import initial_state, loss_share, tilted, update
 from tests.helpers import TINY_LEAN, assert_trees_close, cloud_of_kind
 
@@ -149,8 +149,8 @@ def test_a_mixed_crop_keeps_each_points_label(lean_run, rooms):
 
 def test_mixed_crops_keep_their_supplied_regions_apart():
     rows, regions = np.arange(3), np.array([[0], [0], [1]], "f4")
-    example = Example(Cut(np.eye(3, dtype="f4"), regions, rows, rows * 1.0, rows, rows), rows, NO_KEY, "")
-    mixed = overlaid(example, example, Cropper(Crop(points=8), ("region",)))
+    example = Example(Crop(np.eye(3, dtype="f4"), regions, rows, rows * 1.0, rows, rows), rows, NO_KEY, "")
+    mixed = overlaid(example, example, Cropper(Cropping(points=8), ("region",)))
     assert mixed.cut.features[:, 0].tolist() == [0, 0, 2, 1, 1, 3]
 
 
@@ -174,7 +174,7 @@ def test_a_point_between_two_voxels_gets_their_mix():
     rows, chances = np.array([0, 1, 3]), np.array([[0.6, 0.4], [0.1, 0.9], [0.8, 0.2]], np.float32)
     blend = Blend(xyz, 2, 1.0)
     results = {"log_probabilities": np.log(chances), "neighbors": np.array([[0, 1, -1], [1, 0, -1], [2, -1, -1]])}
-    blend.add(Cut(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), results, np.ones(3))
+    blend.add(Crop(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), results, np.ones(3))
     weights = 1 / (0.6**2 + (xyz[:3, :1] - xyz[:2, 0]) ** 2) ** 2
     want = np.r_[weights @ chances[:2] / weights.sum(axis=1, keepdims=True), chances[2:]]
     labels, confidence = blend.count()

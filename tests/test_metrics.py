@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from iaf_jax.data.s3dis import NAMES
+from iaf_jax.data.datasets.s3dis import NAMES
 from iaf_jax.metrics.confusion import confusion_matrix, summarise_confusion
 
 

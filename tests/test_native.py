@@ -14,9 +14,9 @@ import pytest
 from scipy.special import softmax
 
 from iaf_jax import ops
-from iaf_jax.native import arithmetic
-from iaf_jax.native.calls import floats, launch
-from iaf_jax.native.compiling import native
+from iaf_jax.host.compiling import native
+from iaf_jax.ops.cpu import arithmetic
+from iaf_jax.ops.cpu.calls import floats, launch
 from iaf_jax.ops.products import row_products
 from tests.helpers import REPOSITORY, assert_same_with_gradients, assert_trees_close, normal
 

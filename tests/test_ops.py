@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 from scipy.special import softmax
 
 from iaf_jax import ops
-from iaf_jax.ops import tile_search, tiles
+from iaf_jax.ops import packet_search, packets
 from tests.helpers import assert_trees_close, cloud_of_kind, with_padding
 
 pytestmark = pytest.mark.usefixtures("lowering")
@@ -43,7 +43,7 @@ def test_knn_equals_brute_force(place, kind, separate_queries):
 @on_each_backend
 def test_knn_is_exact_past_one_shortlist(place):
     rng = np.random.default_rng(1)
-    points = cloud_of_kind("uneven", 3 * tile_search.SHORTLIST * tile_search.TILE, rng)
+    points = cloud_of_kind("uneven", 3 * packet_search.SHORTLIST * packet_search.PACKET, rng)
     queries = cloud_of_kind("uneven", 900, rng)  # One block that spans the whole cloud.
     index = ops.knn(place(points), place(np.ones(len(points), bool)), k=5, queries=place(queries)).index
     got = np.linalg.norm(points[np.asarray(index)] - queries[:, None], axis=-1)
@@ -51,7 +51,7 @@ def test_knn_is_exact_past_one_shortlist(place):
 
 
 def test_knn_is_exact_as_accelerators_run_it(monkeypatch):
-    monkeypatch.setattr(tile_search, "on_cpu", lambda: False)
+    monkeypatch.setattr(packet_search, "on_cpu", lambda: False)
     points = cloud_of_kind("uneven", 2100, np.random.default_rng(2))
     index = np.asarray(ops.knn(jnp.asarray(points), jnp.ones(2100, bool), k=3).index)
     got = np.linalg.norm(points[index] - points[:, None], axis=-1)
@@ -60,7 +60,7 @@ def test_knn_is_exact_as_accelerators_run_it(monkeypatch):
 
 def test_the_hilbert_order_steps_between_adjacent_cells():
     grid = np.stack(np.meshgrid(*[np.arange(8.0)] * 3), axis=-1).reshape(-1, 3)
-    coarse, fine = tiles._hilbert_position(jnp.asarray(grid), jnp.ones(512, bool))
+    coarse, fine = packets._hilbert_position(jnp.asarray(grid), jnp.ones(512, bool))
     assert (np.abs(np.diff(grid[np.lexsort([fine, coarse])], axis=0)).sum(axis=1) == 1).all()
 
 
@@ -82,7 +82,7 @@ def test_fps_picks_distinct_farthest_points(place, kind):
                 assert picks[turn] == gaps.argmax()
 
 
-def test_fps_that_skips_tiles_picks_what_the_kd_tree_does():
+def test_fps_that_skips_packets_picks_what_the_kd_tree_does():
     """Whole numbers make the arithmetic exact, and give many ties and duplicates."""
     rng, sample = np.random.default_rng(4), jax.jit(jax.vmap(lambda *cloud: ops.fps(*cloud, count=2500)))
     sizes = {"uneven": 8000, "duplicates": 9000, "identical": 3000, "planar": 40, "random": 0}

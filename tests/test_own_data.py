@@ -9,13 +9,13 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import iaf_jax
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.rooms import generate_room
+from iaf_jax.data.datasets.rooms import generate_room
 from iaf_jax.data.scale import choose_scale, measure
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.inputs.crops import Cropper
 from iaf_jax.settings.presets import preset
-from iaf_jax.settings.schema import Crop, Data
+from iaf_jax.settings.schema import Cropping, Data
 from tests.helpers import REPOSITORY, train_arguments, write_scan
 
 _rng = np.random.default_rng(0)
@@ -28,15 +28,15 @@ XYZ = _rng.uniform(0, 4, (400, 3))
 )
 def test_the_scale_follows_the_point_spacing(name, factor, density, scale):
     room = generate_room(np.random.default_rng(0), density)
-    dimensions = measure(Scene.of(Scan(room.xyz * factor, {})))
+    dimensions = measure(Scene.of(RawScene(room.xyz * factor, {})))
     assert dimensions.spacing == pytest.approx(factor / density**0.5, rel=0.2)
     assert choose_scale([dimensions], preset(name).crop) == scale
 
 
 def test_a_scaled_scene_gives_the_network_the_same_input():
-    crop, cuts = Crop(voxel=0.3, keep="nearest", origin="floor", extras=("height",)), []
+    crop, cuts = Cropping(voxel=0.3, keep="nearest", origin="floor", extras=("height",)), []
     for scale in (1, 8):
-        scene, cropper = Scene.of(Scan(np.round(XYZ * 64) / 64 * scale, {})), Cropper(crop, (), scale)
+        scene, cropper = Scene.of(RawScene(np.round(XYZ * 64) / 64 * scale, {})), Cropper(crop, (), scale)
         center = np.full(3, 2.0 * scale)
         cuts.append(cropper.cut(scene, cropper.rows_around(scene, center), center, np.random.default_rng(0)))
     np.testing.assert_allclose(cuts[0].xyz, cuts[1].xyz, atol=1e-6)
@@ -50,7 +50,7 @@ def test_channels_are_found_and_intensity_has_no_scale(tmp_path):
     write_scan(tmp_path / "val/b.csv", XYZ, intensity=XYZ[:, 0] * 65535 - 2048, **extras)
     dataset = open_dataset(Data(root=str(tmp_path)))
     assert dataset.channels == ("intensity", "returns", "normals")
-    cropper = Cropper(Crop(), dataset.channels)
+    cropper = Cropper(Cropping(), dataset.channels)
     a, b = (cropper.cut(s.open(), np.arange(400), XYZ[0], _rng).features for s in dataset.train + dataset.validation)
     np.testing.assert_allclose(a, b, atol=1e-6)
     assert a[:, 0].std() == pytest.approx(0.25) and set(a[:, 1]) == {-0.5, 0.5} and set(a[:, 3]) == {0.5}
@@ -93,7 +93,7 @@ assert not {"flax", "iaf_jax"} & set(sys.modules)
 def test_an_export_agrees_in_a_process_without_flax(trained_run, rooms, tmp_path, cli):
     assert cli("export", f"--workdir={trained_run}", f"--output={tmp_path / 'model.zip'}")[0] == 0
     segmenter, room = iaf_jax.load(trained_run), iaf_jax.read(rooms / "val/room_0.ply")
-    jobs = list(segmenter.protocol().plan(Scene.of(Scan(room.xyz, room.channels))))
+    jobs = list(segmenter.protocol().plan(Scene.of(RawScene(room.xyz, room.channels))))
     clouds = [cloud for job in jobs for _, cloud in segmenter.prepare(job)]
     np.savez(tmp_path / "crops.npz", **{key: [getattr(c, key) for c in clouds] for key in ("xyz", "features", "valid")})
     want = np.array([results["log_probabilities"].argmax(axis=1) for _, results in segmenter.run(jobs)])

@@ -8,11 +8,11 @@ import pytest
 from iaf_jax import UserError
 from iaf_jax.data.cache import store_all
 from iaf_jax.data.census import check_labels, format_census, lopsided_classes
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset, summarise
-from iaf_jax.data.folder import list_scans
+from iaf_jax.data.datasets.folder import list_scans
 from iaf_jax.data.holdout import plain_split
-from iaf_jax.data.sampler import Sampler
+from iaf_jax.inputs.crops import Cropper
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Data
 from tests.helpers import TINY_LEAN, write_scan

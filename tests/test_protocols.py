@@ -1,21 +1,21 @@
 import numpy as np
 import pytest
 
-from iaf_jax.buckets import calibrate, smallest_fitting
-from iaf_jax.data import augment
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.sampler import Sampler
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inference.evaluation import first_of_each_voxel
 from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs import augment
+from iaf_jax.inputs.buckets import calibrate, smallest_fitting
+from iaf_jax.inputs.crops import Cropper
+from iaf_jax.inputs.feed import Feed
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.presets import BACKBONES, preset
-from iaf_jax.settings.schema import Crop, Eval
+from iaf_jax.settings.schema import Cropping, Eval
 from iaf_jax.storage.run_folder import Manifest
-from iaf_jax.training.calibration import with_ladders
-from iaf_jax.training.feed import Feed
+from iaf_jax.training.ladders import with_ladders
 from tests.helpers import write_scan
 
 _arm = np.random.default_rng(0).uniform(0, [12, 2, 1], (4000, 3))
@@ -23,19 +23,21 @@ L_SHAPE = np.r_[_arm, _arm[:, [1, 0, 2]], [[500, 500, 0]]]
 
 
 def votes_per_point(kind, xyz, crop, **options):
-    scene, protocol = Scene.of(Scan(xyz, {})), Protocol(kind, Cropper(crop, ()), Eval(**options))
+    scene, protocol = Scene.of(RawScene(xyz, {})), Protocol(kind, Cropper(crop, ()), Eval(**options))
     cuts = [cut for job in protocol.plan(scene) for cut in job()]
     voters = np.concatenate([cut.members[protocol.vote_weights(cut)[cut.slots] > 0] for cut in cuts])
     return np.bincount(voters, minlength=len(scene)), cuts
 
 
 def test_the_papers_protocol_puts_400_columns_over_a_point():
-    counts, _ = votes_per_point("columns", np.random.default_rng(0).uniform(0, 2.5, (8000, 3)), Crop(replace="never"))
+    counts, _ = votes_per_point(
+        "columns", np.random.default_rng(0).uniform(0, 2.5, (8000, 3)), Cropping(replace="never")
+    )
     assert counts.max() == 400 and counts.min() >= 100
 
 
 @pytest.mark.parametrize("votes", [1, 3])
-@pytest.mark.parametrize("crop", [Crop(replace="never"), Crop(size=6, voxel=0.15, points=900, keep="nearest")])
+@pytest.mark.parametrize("crop", [Cropping(replace="never"), Cropping(size=6, voxel=0.15, points=900, keep="nearest")])
 def test_coverage_reaches_every_point_and_skips_empty_space(votes, crop):
     counts, cuts = votes_per_point("coverage", L_SHAPE, crop, votes=votes)
     assert counts.min() >= votes and len(cuts) < 80 * votes
@@ -45,10 +47,10 @@ def test_coverage_reaches_every_point_and_skips_empty_space(votes, crop):
 @pytest.mark.parametrize(
     ("kind", "crop", "options"),
     [
-        ("blocks", Crop(size=1.5, points=256), {"stride": 0.75}),
-        ("passes", Crop(size=1000, voxel=0.3, points=700, keep="nearest"), {}),
-        ("whole", Crop(voxel=0.3, keep="nearest"), {}),
-        ("spheres", Crop(shape="sphere", size=2.4, voxel=0.1, keep="nearest"), {"sphere_votes": 3}),
+        ("blocks", Cropping(size=1.5, points=256), {"stride": 0.75}),
+        ("passes", Cropping(size=1000, voxel=0.3, points=700, keep="nearest"), {}),
+        ("whole", Cropping(voxel=0.3, keep="nearest"), {}),
+        ("spheres", Cropping(shape="sphere", size=2.4, voxel=0.1, keep="nearest"), {"sphere_votes": 3}),
     ],
 )
 def test_each_papers_protocol_gives_every_point_a_vote(kind, crop, options):
@@ -61,8 +63,8 @@ def test_each_papers_protocol_gives_every_point_a_vote(kind, crop, options):
 
 
 def test_points_that_share_a_voxel_share_its_input():
-    scene = Scene.of(Scan(L_SHAPE[:3000], {}))
-    cropper, xyz = Cropper(Crop(voxel=0.4, keep="nearest"), ()), scene.points["xyz"]
+    scene = Scene.of(RawScene(L_SHAPE[:3000], {}))
+    cropper, xyz = Cropper(Cropping(voxel=0.4, keep="nearest"), ()), scene.points["xyz"]
     cut = cropper.cut(scene, np.arange(3000), xyz[0], np.random.default_rng(0))
     assert len(np.unique(np.floor(cut.xyz / 0.4), axis=0)) == len(cut.xyz) < 1000
     moved = xyz[cut.members] - xyz[cut.rows[0]] + cut.xyz[0]
@@ -73,7 +75,7 @@ def test_voxel_accuracy_reads_each_voxels_first_point():
     xyz, firsts = L_SHAPE[:3000], {}
     for row, cell in enumerate(np.ceil((xyz - xyz.min(axis=0)) / 0.484)):
         firsts.setdefault(tuple(cell), row)
-    scene = Scene.of(Scan(xyz, {}))
+    scene = Scene.of(RawScene(xyz, {}))
     assert set(scene.points["row"][first_of_each_voxel(scene, 0.484)]) == set(firsts.values())
 
 
@@ -112,6 +114,6 @@ def test_rooms_of_many_sizes_train_in_four_buckets_with_little_padding(tmp_path)
     assert 1 < len({bucket for bucket, _ in steps}) <= 4 and len(manifest.inference_ladder) <= 4
     assert used / sum(6 * sum(bucket) for bucket, _ in steps) > 0.75
 
-    huge = Scene.of(Scan(rng.uniform(0, [20, 20, 0.02], (40_000, 3)), {}))
+    huge = Scene.of(RawScene(rng.uniform(0, [20, 20, 0.02], (40_000, 3)), {}))
     parts = [cut for job in segmenter.protocol().plan(huge) for cut, _ in segmenter.prepare(job)]
     assert len(parts) > 1 and len(np.unique(np.concatenate([cut.members for cut in parts]))) == len(huge)

@@ -3,8 +3,8 @@ import pytest
 
 from iaf_jax import UserError
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.s3dis import NAMES
-from iaf_jax.data.s3dis_text import read_points
+from iaf_jax.data.datasets.s3dis import NAMES
+from iaf_jax.data.datasets.s3dis_text import read_points
 from iaf_jax.settings.schema import Data
 from tests.helpers import snapshot
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from iaf_jax import UserError
-from iaf_jax.data import scannet
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.sampler import Sampler
+from iaf_jax.data.datasets import scannet
+from iaf_jax.inputs.crops import Cropper
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Data
 from tests.helpers import write_scan

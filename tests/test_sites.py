@@ -7,7 +7,7 @@ import pytest
 
 import iaf_jax
 from iaf_jax.data.ground import elevation, floor_height
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.data.surfaces import kind_of
 from iaf_jax.io.frame import turn_upright
 from iaf_jax.metrics import reliability
@@ -44,7 +44,7 @@ def test_kinds_of_place():
     room, village = sites.room(0), sites.village(0)
     indoors = [room[0], room[0][room[0][:, 2] < 2.2], sites.in_storeys(room, 4, 0.3)[0], hall]
     outdoors = [village[0], sites.on_slope(village, 0.7)[0], sites.village(1, 0.2, 600)[0]]
-    kinds = [kind_of(Scene.of(Scan(xyz, {}))) for xyz in [*indoors, *outdoors, village[0][:, ::-1]]]
+    kinds = [kind_of(Scene.of(RawScene(xyz, {}))) for xyz in [*indoors, *outdoors, village[0][:, ::-1]]]
     assert kinds == ["indoor"] * 4 + ["aerial"] * 3 + ["other"]
 
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 import jax
 import pytest
 
-from iaf_jax.batching import Batcher, initial_variables
+from iaf_jax.inputs.batches import Batcher, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.storage.logs import read_rows

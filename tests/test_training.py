@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import iaf_jax
-from iaf_jax.data.sampler import Sampler
+from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Train
 from iaf_jax.storage.logs import read_rows

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import iaf_jax
-from iaf_jax.data.scannet import CLASSES
+from iaf_jax.data.datasets.scannet import CLASSES
 from iaf_jax.main import main
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.storage.logs import read_rows

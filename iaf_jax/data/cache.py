@@ -16,9 +16,10 @@ import numpy as np
 from tqdm import tqdm
 
 from iaf_jax.data.cells import CellIndex
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.errors import UserError
-from iaf_jax.files import cache_folder, replacing
+from iaf_jax.runtime.atomic import replacing
+from iaf_jax.runtime.caches import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Source:
 
     name: str
     files: tuple[Path, ...]  # Every file that `reader` opens.
-    reader: Callable[..., Scan]  # Called with the files, then the arguments.
+    reader: Callable[..., RawScene]  # Called with the files, then the arguments.
     arguments: tuple[Any, ...] = ()
 
 
@@ -123,7 +124,9 @@ def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, box:
 def _reader_code() -> str:
     """Stands in for a format version that someone would have to remember to raise."""
     package = Path(__file__).parent.parent
-    return _digest([file.read_bytes() for folder in ("io", "data") for file in sorted(package.glob(f"{folder}/*.py"))])
+    return _digest(
+        [file.read_bytes() for folder in ("io", "data") for file in sorted(package.glob(f"{folder}/**/*.py"))]
+    )
 
 
 def _describe(argument: Any) -> Any:

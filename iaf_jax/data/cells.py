@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Float64, Int64, UInt64
 
-from iaf_jax.cellsort import sort_cells
+from iaf_jax.host.cellsort import sort_cells
 
 _POINTS_PER_CELL = 256
 _HALF_RANGE = 2**30  # Cells beyond it share the outermost ones, so keys cannot overflow.

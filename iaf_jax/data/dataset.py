@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32, Int
 
-from iaf_jax.data import folder, rooms, s3dis, scannet
 from iaf_jax.data.cache import StoredScene, store_all
 from iaf_jax.data.classes import Classes
+from iaf_jax.data.datasets import folder, rooms, s3dis, scannet
+from iaf_jax.data.datasets.listing import Listing
 from iaf_jax.data.holdout import labelled_split, plain_split
-from iaf_jax.data.listing import Listing
 from iaf_jax.errors import UserError
 from iaf_jax.settings.schema import Channel, Data
 

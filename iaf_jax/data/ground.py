@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from iaf_jax import kdtree
 from iaf_jax.data.cells import cell_centers, cell_of, group_cells
 from iaf_jax.data.surfaces import Planes
+from iaf_jax.host import kdtree
 
 _CELL = 0.5
 _CELLS_ASKED = 37  # A disc 3.5 units wide, in which some floor nearly always shows between the furniture.

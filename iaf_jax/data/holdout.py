@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from iaf_jax.data.cache import Source, StoredScene
 from iaf_jax.data.cells import body_bounds
-from iaf_jax.data.listing import Listing
-from iaf_jax.data.scene import Scan
+from iaf_jax.data.datasets.listing import Listing
+from iaf_jax.data.scene import RawScene
 from iaf_jax.errors import UserError
 
 _GAP = 0.05  # Of a scan's length, between its training and validation parts.
@@ -150,7 +150,9 @@ def _divided(listing: Listing, held_out: Sequence[str], strips: dict[str, Strip]
     return listing._replace(train=sides["train"], validation=sides["val"], notes=[*listing.notes, note])
 
 
-def _read_part(files: tuple[Path, ...], side: str, strip: Strip, reader: Callable[..., Scan], *arguments: Any) -> Scan:
+def _read_part(
+    files: tuple[Path, ...], side: str, strip: Strip, reader: Callable[..., RawScene], *arguments: Any
+) -> RawScene:
     scan = reader(files, *arguments)
     assert scan.codes is not None
     train, validation = strip.sides(scan.xyz, scan.codes)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from iaf_jax import kdtree
 from iaf_jax.data.cells import cell_of, group_cells
 from iaf_jax.data.scene import Scene
-from iaf_jax.settings.schema import Crop
+from iaf_jax.host import kdtree
+from iaf_jax.settings.schema import Cropping
 
 _NEIGHBORS = 16
 _PLACES = 12
@@ -39,12 +39,12 @@ def _neighbor_gaps(points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " aske
     return np.linalg.norm(farthest - asking, axis=1) * np.sqrt(np.pi / k)
 
 
-def resolution(crop: Crop) -> float:
+def resolution(crop: Cropping) -> float:
     """The spacing of the points that the network reads. A room has about 3 m² of surface over each m² of floor."""
     return crop.voxel or crop.size * (3 / crop.points) ** 0.5
 
 
-def choose_scale(dimensions: Sequence[Dimensions], crop: Crop) -> float:
+def choose_scale(dimensions: Sequence[Dimensions], crop: Cropping) -> float:
     """The power of two by which to stretch a recipe made for rooms.
 
     It grows until the scans are dense enough to fill the network's resolution, and shrinks only for things much

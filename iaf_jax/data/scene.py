@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float, Float64, Int32, Int64
 
 from iaf_jax.data.cells import CellIndex, body_bounds, index_cell_size
-from iaf_jax.native.compiling import kernel
+from iaf_jax.host.compiling import kernel
 
 # Local coordinates are rounded to 1/131072 m, which removes the noise that a map offset adds to their last
 # digits. A scan then gets the same crops wherever it lies.
 _STEPS_PER_METRE = 2**17
 
 
-class Scan(NamedTuple):
+class RawScene(NamedTuple):
     """What a reader returns."""
 
     xyz: Float[np.ndarray, "n 3"]
@@ -24,7 +24,7 @@ class Scan(NamedTuple):
     no_class: tuple[int, ...] = ()  # Codes that the format sets aside, and that are no class unless declared one.
     label_field: str = ""  # Where the codes were found, if the file had a choice.
 
-    def select(self, rows: np.ndarray | slice) -> "Scan":
+    def select(self, rows: np.ndarray | slice) -> "RawScene":
         channels = {name: values[rows] for name, values in self.channels.items()}
         return self._replace(
             xyz=self.xyz[rows], channels=channels, codes=None if self.codes is None else self.codes[rows]
@@ -44,7 +44,7 @@ class Scene:
         return len(self.points)
 
     @staticmethod
-    def of(scan: Scan, whole: tuple[Float64[np.ndarray, "2 3"], int] | None = None) -> "Scene":
+    def of(scan: RawScene, whole: tuple[Float64[np.ndarray, "2 3"], int] | None = None) -> "Scene":
         """The scan must have a finite point.
 
         Given the `body_bounds` and size of the `whole` that it is part of, it gets the crops that the whole would.

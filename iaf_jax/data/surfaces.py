@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from iaf_jax import kdtree
 from iaf_jax.data.scene import Scene
+from iaf_jax.host import kdtree
 
 Kind = Literal["indoor", "aerial", "other"]
 

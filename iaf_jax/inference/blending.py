@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int32
 
-from iaf_jax.data.crops import Cut
 from iaf_jax.data.scene import take_positions
-from iaf_jax.native.compiling import kernel
-from iaf_jax.prefetch import in_parts, usable_cores
+from iaf_jax.host.compiling import kernel
+from iaf_jax.inputs.crops import Crop
+from iaf_jax.runtime.threads import in_parts, usable_cores
 
 
 class Blend:
@@ -16,7 +16,7 @@ class Blend:
         self._xyz, self._softening = xyz, (0.6 * voxel) ** 2
         self._sums = np.zeros((len(xyz), classes), np.float32)
 
-    def add(self, cut: Cut, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
+    def add(self, cut: Crop, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
         chances, around = np.exp(results["log_probabilities"][: len(cut.rows)]), results["neighbors"]
         voxels = (take_positions(self._xyz, cut.rows).T, around, _disputed(around, _winners(chances)[0]))
         weights = weights.astype(np.float32)

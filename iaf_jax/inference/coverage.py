@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Float64, UInt64
 
 from iaf_jax.data.cells import CellIndex, cell_centers, cell_hash, cell_of, group_cells
-from iaf_jax.data.crops import Cropper
+from iaf_jax.inputs.crops import Cropper
 
 MIDDLE = {"column": 0.75, "sphere": 0.7}  # The share of a crop's reach inside which a point has context on all sides.
 WINDOW_WITH_MARGIN = 1.25

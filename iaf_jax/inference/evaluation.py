@@ -13,20 +13,20 @@ from jaxtyping import Int
 from msgspec.structs import astuple, replace
 from tqdm import tqdm
 
-from iaf_jax import cluster
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.classes import Classes
-from iaf_jax.data.crops import Cut
 from iaf_jax.data.dataset import Dataset, open_for_scoring
+from iaf_jax.data.datasets.folder import stated_frame
 from iaf_jax.data.experience import Impression
-from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scene import Scene
 from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.crops import Crop
 from iaf_jax.metrics import reliability
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.metrics.scoreboard import Scoreboard
+from iaf_jax.runtime import cluster
 from iaf_jax.settings.schema import Ipbm
 
 log = logging.getLogger(__name__)
@@ -146,7 +146,7 @@ class _RegionWatcher:
         self.truth = truth
         self.scores: list[dict[str, float | None]] = []
 
-    def __call__(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+    def __call__(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
         if "regions" in views and len(self.scores) < _CROPS_FOR_REGION_SCORES:
             regions, labels = views["regions"][: len(cut.rows)], self.truth[cut.rows]
             measures = {

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.batching import NO_KEY, Batch
-from iaf_jax.buckets import Bucket
-from iaf_jax.files import replacing
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.batches import NO_KEY, Batch
+from iaf_jax.inputs.buckets import Bucket
+from iaf_jax.runtime.atomic import replacing
 from iaf_jax.settings.schema import to_plain
 
 log = logging.getLogger(__name__)

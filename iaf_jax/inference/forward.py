@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from iaf_jax.batching import Batch, geometry_of
+from iaf_jax.inputs.batches import Batch, geometry_of
 from iaf_jax.models.contract import Network, Output
 from iaf_jax.models.layers import take
 

@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Float, Int64
 
 from iaf_jax.data.cells import cell_centers, cell_hash, cell_of, group_cells
-from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.coverage import MIDDLE, WINDOW_WITH_MARGIN, Visit, cover, window_centers
 from iaf_jax.inference.voting import Votes
+from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.settings.schema import Augment, Eval
 
-Job = Callable[[], list[Cut]]  # Cuts lazily, so that background threads do the work.
+Job = Callable[[], list[Crop]]  # Cuts lazily, so that background threads do the work.
 
 
 class Protocol(NamedTuple):
@@ -76,7 +76,7 @@ class Protocol(NamedTuple):
 
     def _cut(
         self, scene: Scene, rows: np.ndarray, center: np.ndarray, rng: np.random.Generator, **options: bool
-    ) -> Cut:
+    ) -> Crop:
         trained = self.augment if self.turn else None
         moves = trained and Augment(rotate=trained.rotate, flip=trained.flip, scale=trained.scale / 2, color_jitter=0)
         return self.cropper.cut(scene, rows, center, rng, moves, **options)
@@ -114,7 +114,7 @@ class Protocol(NamedTuple):
             return Blend(scene.points["xyz"], classes, voxel)
         return Votes(scene.points["xyz"], classes, self.fill, self.spacing)
 
-    def vote_weights(self, cut: Cut) -> Float[np.ndarray, " n"]:
+    def vote_weights(self, cut: Crop) -> Float[np.ndarray, " n"]:
         if self.kind == "spheres":
             return (
                 cut.distance <= MIDDLE["sphere"] * self.cropper.metric.size / 2 + (self.cropper.metric.voxel or 0)
@@ -125,17 +125,17 @@ class Protocol(NamedTuple):
             return 1.1 - np.square(cut.distance / max(cut.distance.max(), 1e-9))
         return np.ones(len(cut.rows))
 
-    def _visit(self, scene: Scene, visit: Visit) -> list[Cut]:
+    def _visit(self, scene: Scene, visit: Visit) -> list[Crop]:
         cropper, rng = self.cropper, self._rng(visit.seed)
         rows = cropper.rows_around(scene, visit.center, visit.size)
         return [self._cut(scene, cropper.draw(rows, rng), visit.center, rng)] if len(rows) else []
 
-    def _window(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Cut]:
+    def _window(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Crop]:
         assert self.window
         rows = scene.column(center, WINDOW_WITH_MARGIN * self.window)
         return [self._cut(scene, rows, center, self._rng(0), limit=False)]
 
-    def _block(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Cut]:
+    def _block(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Crop]:
         """All of a block's points, filled up with repeats, shuffled, and dealt into inputs."""
         rows, size = scene.column(center, self.cropper.metric.size * (1 + 1e-6)), self.cropper.metric.points
         if not len(rows):
@@ -155,7 +155,7 @@ class Protocol(NamedTuple):
         for turn in range(min(int(counts.max()), 100)):
             yield partial(self._overlapping_crops, scene, np.sort(by_voxel[starts + turn % counts]), turn)
 
-    def _overlapping_crops(self, scene: Scene, rows: Int64[np.ndarray, " n"], seed: int) -> list[Cut]:
+    def _overlapping_crops(self, scene: Scene, rows: Int64[np.ndarray, " n"], seed: int) -> list[Crop]:
         rng, xyz, cuts = self._rng(seed), scene.points["xyz"][rows], []
         unseen = np.ones(len(rows), bool)
         while unseen.any():

@@ -15,28 +15,27 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32, Num
 from tqdm import tqdm
 
-from iaf_jax import parallel
-from iaf_jax.batching import Batch, Batcher
-from iaf_jax.buckets import Bucket, smallest_fitting
-from iaf_jax.data.crops import Cropper, Cut
 from iaf_jax.data.dataset import require_channels
 from iaf_jax.data.experience import Impression
 from iaf_jax.data.scale import resolution
 from iaf_jax.data.scans import informative_channels, with_rgb8
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.errors import UserError
-from iaf_jax.files import cache_folder
 from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.protocols import Job, Protocol
 from iaf_jax.inference.tiling import SpilledScan, Tile
 from iaf_jax.inference.vetting import Reading, Vetting
+from iaf_jax.inputs.batches import Batch, Batcher
+from iaf_jax.inputs.buckets import Bucket, smallest_fitting
+from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.metrics.reliability import Calibration
 from iaf_jax.models import build_network
 from iaf_jax.ops.arrays import on_cpu
-from iaf_jax.prefetch import prefetch
-from iaf_jax.runtime import use_compilation_cache
+from iaf_jax.runtime import devices
+from iaf_jax.runtime.caches import cache_folder, use_compilation_cache
+from iaf_jax.runtime.threads import prefetch
 from iaf_jax.settings.configs import override
 from iaf_jax.settings.schema import Settings
 from iaf_jax.settings.stages import stage_settings
@@ -54,7 +53,7 @@ _ADJUSTABLE = (
 _PROBES = 12
 _WIDTHS = {"rgb": (3,), "normals": (3,), "returns": (2,), "intensity": (), "region": ()}
 
-Watcher = Callable[[Cut, dict[str, np.ndarray]], None]  # Sees each crop, with what `forward` made of it.
+Watcher = Callable[[Crop, dict[str, np.ndarray]], None]  # Sees each crop, with what `forward` made of it.
 
 
 class Prediction(NamedTuple):
@@ -77,7 +76,7 @@ class Segmenter:
         unread = settings.needs_regions and not self.settings.needs_regions
         self.batcher = Batcher(self.network, self.cropper.feature_width - unread, settings.geometry)
         label = partial(forward, self.network, neighbors=bool(settings.eval.window))
-        self._forward = cache(lambda detailed: parallel.map_forward(partial(label, detailed=detailed)))
+        self._forward = cache(lambda detailed: devices.map_forward(partial(label, detailed=detailed)))
 
     @staticmethod
     def load(
@@ -141,15 +140,15 @@ class Segmenter:
                 raise UserError(f"There is no channel `{name}`. Choose from: {', '.join(_WIDTHS)}.")
             if values.shape != (shape := (len(xyz), *_WIDTHS[name])):
                 raise UserError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
-        return self.predict_chunks([Scan(xyz, given)], "The cloud", protocol, Reading() if check_scale else None)
+        return self.predict_chunks([RawScene(xyz, given)], "The cloud", protocol, Reading() if check_scale else None)
 
     def predict_chunks(
-        self, chunks: Iterable[Scan], name: str, protocol: str | None, reading: Reading | None
+        self, chunks: Iterable[RawScene], name: str, protocol: str | None, reading: Reading | None
     ) -> Prediction:
         """Labels a scan that comes in parts. Given how it was read, it is vetted too."""
         wanted, most = self.manifest.channels, self._tile_points()
         parts = (
-            Scan(chunk.xyz, {key: chunk.channels[key] for key in wanted if key in chunk.channels}).select(
+            RawScene(chunk.xyz, {key: chunk.channels[key] for key in wanted if key in chunk.channels}).select(
                 slice(start, start + CHUNK_POINTS)
             )
             for chunk in chunks
@@ -212,7 +211,7 @@ class Segmenter:
         assert self.manifest.experience
         cropper, rows = self.cropper, np.argsort(scene.points["row"])
 
-        def cut_around(number: int) -> list[Cut]:
+        def cut_around(number: int) -> list[Crop]:
             rng = np.random.default_rng(number)
             center = scene.points["xyz"][rng.choice(rows)]
             return [cropper.cut(scene, cropper.draw(cropper.rows_around(scene, center), rng), center, rng)]
@@ -235,7 +234,7 @@ class Segmenter:
         Crops with no `wanted` point are skipped.
         """
 
-        def needed_cuts(job: Job) -> list[Cut]:
+        def needed_cuts(job: Job) -> list[Crop]:
             return [cut for cut in job() if wanted is None or wanted[cut.members].any()]
 
         votes = protocol.ballot(scene, len(self.classes))
@@ -248,25 +247,25 @@ class Segmenter:
                 watcher(cut, results)
         return votes.count()
 
-    def run(self, jobs: Iterable[Job], detailed: bool = False) -> Iterator[tuple[Cut, dict[str, np.ndarray]]]:
+    def run(self, jobs: Iterable[Job], detailed: bool = False) -> Iterator[tuple[Crop, dict[str, np.ndarray]]]:
         """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
         usual = 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])
-        size = parallel.round_up_to_devices(self.settings.eval.batch_size or usual)
-        started: Iterator[tuple[list[Cut], Any]] = (
-            (cuts, self._forward(detailed)(self.variables, parallel.deal(self.batcher.stack(clouds, size))))
+        size = devices.round_up_to_devices(self.settings.eval.batch_size or usual)
+        started: Iterator[tuple[list[Crop], Any]] = (
+            (cuts, self._forward(detailed)(self.variables, devices.deal(self.batcher.stack(clouds, size))))
             for cuts, clouds in _by_bucket(chain.from_iterable(prefetch(self.prepare, jobs)), size)
         )
         # Each batch is started before the last one's results are read, so that the device works while votes are added.
-        end: tuple[list[Cut], Any] = ([], None)
+        end: tuple[list[Crop], Any] = ([], None)
         for (cuts, on_devices), _ in pairwise(chain(started, [end])):
-            results = parallel.unshard(on_devices)
+            results = devices.unshard(on_devices)
             for number, cut in enumerate(cuts):
                 yield cut, {name: values[number] for name, values in results.items()}
 
-    def prepare(self, job: Job) -> list[tuple[Cut, Batch]]:
+    def prepare(self, job: Job) -> list[tuple[Crop, Batch]]:
         return [fitted for cut in job() for fitted in self._fit(cut)]
 
-    def _fit(self, cut: Cut) -> Iterator[tuple[Cut, Batch]]:
+    def _fit(self, cut: Crop) -> Iterator[tuple[Crop, Batch]]:
         """Pads a cut to the smallest bucket that holds it, or splits it in overlapping halves until one does."""
         if bucket := smallest_fitting(self.manifest.inference_ladder, self.batcher.sizes(cut.xyz)):
             yield cut, self.batcher.pad(cut.xyz, cut.features, bucket)
@@ -279,9 +278,9 @@ class Segmenter:
             yield from self._fit(cut.select(np.sort(part)))
 
 
-def _by_bucket(crops: Iterable[tuple[Cut, Batch]], size: int) -> Iterator[tuple[list[Cut], list[Batch]]]:
+def _by_bucket(crops: Iterable[tuple[Crop, Batch]], size: int) -> Iterator[tuple[list[Crop], list[Batch]]]:
     """Groups of up to `size` that share a bucket."""
-    waiting: dict[Bucket, tuple[list[Cut], list[Batch]]] = defaultdict(lambda: ([], []))
+    waiting: dict[Bucket, tuple[list[Crop], list[Batch]]] = defaultdict(lambda: ([], []))
     for cut, cloud in crops:
         cuts, clouds = waiting[cloud.capacities]
         cuts.append(cut)

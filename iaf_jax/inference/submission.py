@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from iaf_jax.data import scannet
+from iaf_jax.data.datasets import scannet
 from iaf_jax.errors import UserError
-from iaf_jax.files import replacing
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.runtime.atomic import replacing
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int, Int64
 
 from iaf_jax.data.cells import CellIndex, body_bounds, cell_of, split_key
 from iaf_jax.data.scans import informative_channels, with_rgb8
-from iaf_jax.data.scene import Scan
+from iaf_jax.data.scene import RawScene
 from iaf_jax.io.cloud import as_table, color_peak
 
 # A crop that touches a tile reaches two cells past it, and the third decides where such crops are placed.
@@ -17,7 +17,7 @@ _MARGIN_CELLS = 3
 
 
 class Tile(NamedTuple):
-    scan: Scan  # With a margin of context.
+    scan: RawScene  # With a margin of context.
     rows: Int64[np.ndarray, " n"]  # In the whole scan.
     owned: Bool[np.ndarray, " n"]  # Every finite point is owned by one tile.
     whole: tuple[Float[np.ndarray, "2 3"], int] | None = None  # For `Scene.of`.
@@ -26,7 +26,7 @@ class Tile(NamedTuple):
 class SpilledScan:
     """Each chunk is a file of records sorted by cell, so a tile reads only its own."""
 
-    def __init__(self, chunks: Iterable[Scan], reach: float, scratch: Path) -> None:
+    def __init__(self, chunks: Iterable[RawScene], reach: float, scratch: Path) -> None:
         """`reach` is half a crop's width."""
         self._samples = list[np.ndarray]()
         self._reach, self._files, self._peak = reach, dict[Path, CellIndex](), 0.0
@@ -65,7 +65,7 @@ class SpilledScan:
             points = np.concatenate(parts)
             points = points.take(np.argsort(points["row"], kind="stable"))
             cells = cell_of(points["xyz"][:, :2], self._reach)
-            scan = with_rgb8(Scan(points["xyz"], {name: points[name] for name in self.channels}), self._peak)
+            scan = with_rgb8(RawScene(points["xyz"], {name: points[name] for name in self.channels}), self._peak)
             yield Tile(
                 scan, points["row"], np.all((cells >= low) & (cells <= high), axis=1), (bounds, int(loads.sum()))
             )

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from iaf_jax.data.experience import Experience, Impression, misfit
 from iaf_jax.data.scale import Dimensions, measure
-from iaf_jax.data.scene import Scan, Scene
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.data.surfaces import Kind, kind_of
 from iaf_jax.errors import UserError
 from iaf_jax.io.frame import METRES_PER_UNIT, UP_AXES, turn_upright
@@ -174,16 +174,16 @@ class Vetting:
         )
 
 
-def _middle(scene: Scene) -> Scan:
+def _middle(scene: Scene) -> RawScene:
     """All of a small scene, and the points around the middle of a large one."""
     points = scene.points
     if len(points) > _MOST_PROBED:
         distance = np.abs(points["xyz"] - np.median(points["xyz"][::100], axis=0)).max(axis=1)
         points = points[np.argpartition(distance, _MOST_PROBED)[:_MOST_PROBED]]
     names = [name for name in points.dtype.names or () if name not in ("xyz", "row", "code")]
-    return Scan(points["xyz"], {name: points[name] for name in names})
+    return RawScene(points["xyz"], {name: points[name] for name in names})
 
 
-def _reread(scan: Scan, guess: _Guess) -> Scene:
+def _reread(scan: RawScene, guess: _Guess) -> Scene:
     turned = {name: x @ guess.matrix / guess.factor for name, x in scan.channels.items() if name == "normals"}
-    return Scene.of(Scan(scan.xyz @ guess.matrix, scan.channels | turned))
+    return Scene.of(RawScene(scan.xyz @ guess.matrix, scan.channels | turned))

@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int32
 
-from iaf_jax import kdtree
-from iaf_jax.data.crops import Cut
-from iaf_jax.native.compiling import kernel
-from iaf_jax.prefetch import prefetch
+from iaf_jax.host import kdtree
+from iaf_jax.host.compiling import kernel
+from iaf_jax.inputs.crops import Crop
+from iaf_jax.runtime.threads import prefetch
 
 _CHUNK = 1 << 15
 
@@ -17,7 +17,7 @@ class Votes:
         self._xyz, self._fill, self._spacing = xyz, fill, spacing
         self._sums = np.zeros((len(xyz), classes + 1), np.float32)  # Weighted log-probabilities, then the weight.
 
-    def add(self, cut: Cut, results: dict[str, np.ndarray], weights: Float[np.ndarray, " filled"]) -> None:
+    def add(self, cut: Crop, results: dict[str, np.ndarray], weights: Float[np.ndarray, " filled"]) -> None:
         """Gives each row its slot's vote. A point that was drawn twice votes twice."""
         _add_rows(self._sums, cut.members, cut.slots, results["log_probabilities"], weights.astype(np.float32))
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 from iaf_jax.errors import UserError
-from iaf_jax.files import replacing
 from iaf_jax.io.cloud import Cloud, concatenate
+from iaf_jax.runtime.atomic import replacing
 
 __all__ = ["EXTENSIONS", "Cloud", "check_writable", "read", "read_chunks", "scans_in", "write", "write_chunks"]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from iaf_jax.errors import UserError
-from iaf_jax.files import replacing
 from iaf_jax.io.cloud import Cloud, Frame
+from iaf_jax.runtime.atomic import replacing
 
 
 def label_file(scan: Path) -> Path | None:

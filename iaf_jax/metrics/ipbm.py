@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int, Int8, Int64, Num
 
-from iaf_jax import kdtree
 from iaf_jax.errors import UserError
+from iaf_jax.host import kdtree
 from iaf_jax.io.cloud import as_rgb8
 from iaf_jax.metrics.neighborhoods import count_neighborhoods
 from iaf_jax.settings.schema import Ipbm, to_plain

@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from iaf_jax import kdtree
-from iaf_jax.native.compiling import kernel
-from iaf_jax.prefetch import prefetch
+from iaf_jax.host import kdtree
+from iaf_jax.host.compiling import kernel
+from iaf_jax.runtime.threads import prefetch
 
 _CHUNK = 8192
 _BALL = 1.45  # The candidates' radius, in K-th distances.

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from iaf_jax import kdtree
+from iaf_jax.host import kdtree
 
 _NEIGHBORS = 5
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native import norm as native
-from iaf_jax.native.calls import on_cpu_use
+from iaf_jax.ops.cpu import norm as native
+from iaf_jax.ops.cpu.calls import on_cpu_use
 
 EPSILON = 1e-5
 

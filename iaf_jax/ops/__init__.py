@@ -2,7 +2,7 @@
 
 Padding rows may hold anything, NaN included. The searches follow their input: JAX arrays are searched
 inside the compiled program, NumPy arrays on the host. A CPU uses the same kd-tree for both, while accelerators and
-exported programs search tiles in plain XLA. All are exact and agree up to ties.
+exported programs search packets of nearby points in plain XLA. All are exact and agree up to ties.
 """
 
 from iaf_jax.ops.attention import attention

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native import attention as native
-from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
+from iaf_jax.ops.cpu import attention as native
+from iaf_jax.ops.cpu.calls import on_cpu_use
 from iaf_jax.ops.products import product
 
 

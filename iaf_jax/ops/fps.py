@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax import kdtree
+from iaf_jax.host import kdtree
 from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.ops.indices import Indices
-from iaf_jax.ops.tile_sampling import sample_groups
+from iaf_jax.ops.packet_sampling import sample_groups
 
 
 def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: int) -> Indices:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from iaf_jax.native import ranking
-from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.cpu import ranking
+from iaf_jax.ops.cpu.calls import on_cpu_use
 
 
 class Indices(NamedTuple):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax import kdtree
+from iaf_jax.host import kdtree
 from iaf_jax.ops.arrays import AnyArray, namespace
 from iaf_jax.ops.indices import Indices, gather
-from iaf_jax.ops.tile_search import search_tiles
+from iaf_jax.ops.packet_search import search_packets
 
 
 def knn(
@@ -56,6 +56,6 @@ def offsets_by_axis(
 
 @partial(jax.jit, static_argnames="k")
 def _knn_on_device(points: Array, valid: Array, queries: Array | None, query_valid: Array, k: int) -> Indices:
-    index = search_tiles(*jax.lax.stop_gradient((points, valid, queries, query_valid)), k=k)
+    index = search_packets(*jax.lax.stop_gradient((points, valid, queries, query_valid)), k=k)
     filled = query_valid[:, None] & (jnp.arange(k)[None] < valid.sum())
     return Indices(jnp.where(filled, index, 0), filled)

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from iaf_jax.native import small_products
-from iaf_jax.native.calls import on_cpu_use
+from iaf_jax.ops.cpu import small_products
+from iaf_jax.ops.cpu.calls import on_cpu_use
 
 
 def product(subscripts: str, left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:

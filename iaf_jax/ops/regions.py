@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from iaf_jax.ops.tile_sampling import sample_groups
+from iaf_jax.ops.packet_sampling import sample_groups
 
 
 def region_capacity(points: int, size: int | None, groups: int) -> int:

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.native import pooling
-from iaf_jax.native.calls import on_cpu_use
+from iaf_jax.ops.cpu import pooling
+from iaf_jax.ops.cpu.calls import on_cpu_use
 
 
 @jax.custom_vjp

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from iaf_jax.native import convolution
-from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows, with_zero_row
+from iaf_jax.ops.cpu import convolution
+from iaf_jax.ops.cpu.calls import on_cpu_use
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.products import product
 from iaf_jax.ops.voxels import Nesting

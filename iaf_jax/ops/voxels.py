@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from iaf_jax.cellsort import sort_cells
-from iaf_jax.native.compiling import kernel
+from iaf_jax.host.cellsort import sort_cells
+from iaf_jax.host.compiling import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, put
 from iaf_jax.ops.indices import gather
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from iaf_jax import kdtree
 from iaf_jax.data.cache import StoredScene
-from iaf_jax.data.crops import Cut
+from iaf_jax.host import kdtree
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.crops import Crop
 from iaf_jax.metrics.ipbm import ipbm
 from iaf_jax.report.views import View, class_view, cutaway, error_view, mined_view, region_view
 
@@ -37,7 +37,7 @@ class _Watcher:
         self.attention: np.ndarray | None = None
         self.samples: list[dict[str, np.ndarray]] = []
 
-    def __call__(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+    def __call__(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
         better = cut.distance[cut.slots] < self.outwards[cut.members]
         rows, slots = cut.members[better], cut.slots[better]
         self.outwards[rows] = cut.distance[slots]
@@ -52,7 +52,7 @@ class _Watcher:
         inputs = np.c_[cut.xyz, cut.features][few]
         self.samples.append({"inputs": inputs, "features": views["features"][few], "truth": self._truth[cut.rows[few]]})
 
-    def _keep_attention(self, cut: Cut, views: dict[str, np.ndarray]) -> None:
+    def _keep_attention(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
         gaps = np.linalg.norm(self._xyz[cut.rows] - self._focus, axis=1)
         if (gap := gaps.min() + cut.distance[gaps.argmin()]) < self._focus_gap:
             regions, query = views["regions"][cut.slots], views["regions"][gaps.argmin()]

@@ -13,12 +13,12 @@ from plotly.offline import get_plotlyjs
 
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.errors import UserError
-from iaf_jax.files import replacing
 from iaf_jax.inference.evaluation import open_scenes, score_scenes
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.report import charts, pictures, text
 from iaf_jax.report.inspection import Inspection, inspect_scene
 from iaf_jax.report.published import published_scores
+from iaf_jax.runtime.atomic import replacing
 from iaf_jax.storage.logs import read_rows
 from iaf_jax.storage.run_folder import RunFolder
 

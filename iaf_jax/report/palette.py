@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 
-from iaf_jax.data import s3dis, scannet
+from iaf_jax.data.datasets import s3dis, scannet
 
 _S3DIS = "00ff00 0000ff 00ffff ffff00 ff00ff 6464ff c8c864 aa78c8 ff0000 c86464 0ac864 c8c8c8 323232"
 _SCANNET = (

@@ -10,8 +10,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from iaf_jax.files import replacing
 from iaf_jax.report.views import View, class_view, cutaway, mined_view
+from iaf_jax.runtime.atomic import replacing
 
 MOST_POINTS = 150_000
 _MOST_LEGEND_ROWS = 22  # The commonest.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from iaf_jax.data.s3dis import NAMES
+from iaf_jax.data.datasets.s3dis import NAMES
 from iaf_jax.metrics.ipbm import KINDS, SUBSETS
 from iaf_jax.settings.presets import MODEL_NAMES, preset
 from iaf_jax.settings.schema import Settings, flatten_keys

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from iaf_jax.files import replacing
+from iaf_jax.runtime.atomic import replacing
 
 SUBSET_TITLES = {
     "original": "all points",

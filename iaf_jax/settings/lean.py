@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from iaf_jax.settings.networks import LeanOptions
-from iaf_jax.settings.schema import Augment, Crop, Eval, Optimizer, Settings, Train
+from iaf_jax.settings.schema import Augment, Cropping, Eval, Optimizer, Settings, Train
 
 
 def lean_recipe(small: bool, scannet: bool, with_iaf: bool) -> Settings:
@@ -17,7 +17,7 @@ def lean_recipe(small: bool, scannet: bool, with_iaf: bool) -> Settings:
 
 def _for_a_cpu() -> Settings:
     model = LeanOptions(voxel=0.05, widths=(32, 48, 80, 96, 96), blocks=(1, 2, 2, 2, 2), neighbors=(11, 13, 13, 13, 13))
-    crop = Crop(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
+    crop = Cropping(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
     sites = Augment(mix=0.6, storeys=0.3, slope=0.6, density=0.5, strays=0.2)
     return Settings(
         name="",

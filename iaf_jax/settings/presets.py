@@ -15,7 +15,7 @@ from iaf_jax.settings.networks import (
     PointTransformerOptions,
     RegionOptions,
 )
-from iaf_jax.settings.schema import Augment, Crop, Data, Eval, Joint, Optimizer, Settings, Train
+from iaf_jax.settings.schema import Augment, Cropping, Data, Eval, Joint, Optimizer, Settings, Train
 
 BACKBONES = (
     "iaf_net",
@@ -70,7 +70,7 @@ def _iaf_net_on_scannet() -> Settings:
     return replace(
         _iaf_net(),
         data=Data(channels=()),
-        crop=Crop(size=1.5, replace="if_short", scenes="by_size", min_labelled=0.7, min_occupied=0.02),
+        crop=Cropping(size=1.5, replace="if_short", scenes="by_size", min_labelled=0.7, min_occupied=0.02),
         augment=Augment(rotate=False, color_jitter=0),
         optimizer=Optimizer(kind="sgd", decay=0.1, decay_every=0.25, weight_decay=1e-4),
         train=Train(steps=550_000),  # 200 passes over 1201 scans, reckoned at 150,000 points each.
@@ -84,7 +84,7 @@ def _minkunet(name: str, scannet: bool) -> Settings:
         model = replace(model, blocks=(2,) * 8)
     if name == "minkunet18_wide":
         model = replace(model, widths=(32, 64, 128, 256, 256, 256, 256, 256))
-    crop = Crop(size=_WHOLE_ROOM, voxel=model.voxel, points=250_000, keep="nearest")
+    crop = Cropping(size=_WHOLE_ROOM, voxel=model.voxel, points=250_000, keep="nearest")
     augment = Augment(flip=True, scale=0.1, point_drop=0.2, color_jitter=0, auto_contrast=0.2)
     if scannet:
         elastic = ((0.2, 0.4), (0.8, 1.6))
@@ -108,7 +108,9 @@ def _point_transformer(scannet: bool) -> Settings:
     return Settings(
         name="",
         model=PointTransformerOptions(),
-        crop=Crop(size=_WHOLE_ROOM, voxel=0.02 if scannet else 0.04, points=80_000, keep="nearest", origin="corner"),
+        crop=Cropping(
+            size=_WHOLE_ROOM, voxel=0.02 if scannet else 0.04, points=80_000, keep="nearest", origin="corner"
+        ),
         augment=replace(Augment(rotate=False, scale=0.1, color_jitter=0), **colors),
         optimizer=Optimizer(kind="sgd", rate=0.5, schedule="milestones", decay=0.1, weight_decay=1e-4),
         train=Train(steps=38_250, batch_size=16),  # 100 epochs of 30 passes over 204 rooms.
@@ -125,7 +127,7 @@ def _kpconv(name: str, scannet: bool) -> Settings:
         name="",
         model=model,
         data=Data(merge_rooms=not scannet),
-        crop=Crop(
+        crop=Cropping(
             shape="sphere",
             size=2.4,
             voxel=0.03,
@@ -160,7 +162,7 @@ def _with_regions(settings: Settings) -> Settings:
 
 def _small(name: str) -> Settings:
     """One recipe of our own for the papers' networks at laptop size."""
-    crop = Crop(size=4.0, voxel=0.07, points=3072, keep="nearest", origin="floor", scenes="by_size", buckets=1)
+    crop = Cropping(size=4.0, voxel=0.07, points=3072, keep="nearest", origin="floor", scenes="by_size", buckets=1)
     model: BackboneOptions
     scales: tuple[tuple[str, float], ...] = ()
     if name == "iaf_net":
@@ -174,7 +176,7 @@ def _small(name: str) -> Settings:
             dropout=0,
             spacing=0.1,
         )
-        crop = Crop(points=2048, replace="never", origin="floor", scenes="by_size")
+        crop = Cropping(points=2048, replace="never", origin="floor", scenes="by_size")
     elif name == "point_transformer":
         model = PointTransformerOptions(
             widths=(24, 48, 96, 128), blocks=(0, 1, 1, 1), neighbors=(6, 12, 12, 12), share=4, spacing=0.07

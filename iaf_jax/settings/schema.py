@@ -28,7 +28,7 @@ class Data(Section, frozen=True):
     up_axis: str = ""
 
 
-class Crop(Section, frozen=True):
+class Cropping(Section, frozen=True):
     shape: Literal["column", "sphere"] = "column"
     size: Positive = 2.0  # A column's side or a sphere's diameter, in metres.
     voxel: Positive | None = None  # Keep one point in each voxel of this size.
@@ -148,7 +148,7 @@ class Settings(Section, frozen=True):
     model: NetworkOptions
     train: Train
     data: Data = Data()
-    crop: Crop = Crop()
+    crop: Cropping = Cropping()
     augment: Augment = Augment()
     optimizer: Optimizer = Optimizer()
     joint: Joint | None = None

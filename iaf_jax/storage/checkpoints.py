@@ -12,8 +12,8 @@ import jax
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from iaf_jax import cluster, parallel
 from iaf_jax.errors import UserError
+from iaf_jax.runtime import cluster, devices
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +76,8 @@ class Checkpoints:
 
     def save(self, step: int, variables: Any, optimizer: Any, record: dict[str, Any], miou: float | None) -> None:
         items = ocp.args.Composite(
-            variables=ocp.args.StandardSave(parallel.across_processes(variables)),
-            optimizer=ocp.args.StandardSave(parallel.across_processes(optimizer)),
+            variables=ocp.args.StandardSave(devices.across_processes(variables)),
+            optimizer=ocp.args.StandardSave(devices.across_processes(optimizer)),
             record=ocp.args.JsonSave(record),
         )
         with self._saving():
@@ -85,7 +85,7 @@ class Checkpoints:
 
     def restore(self, step: int, **shapes: Any) -> Any:
         """The record, and the named items in the given shapes, on this process's devices whichever saved them."""
-        placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=parallel.replicated()), shapes)
+        placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=devices.replicated()), shapes)
         items = {name: ocp.args.StandardRestore(tree) for name, tree in placed.items()}
         with self._reading(step):
             return self._manager.restore(step, args=ocp.args.Composite(record=ocp.args.JsonRestore(), **items))

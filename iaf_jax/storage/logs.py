@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
-from iaf_jax import cluster
-from iaf_jax.files import replacing
+from iaf_jax.runtime import cluster
+from iaf_jax.runtime.atomic import replacing
 from iaf_jax.storage.run_folder import RunFolder
 
 

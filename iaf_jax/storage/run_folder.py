@@ -9,11 +9,11 @@ from typing import Any
 import filelock
 import msgspec
 
-from iaf_jax.buckets import Ladder
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.experience import Experience
 from iaf_jax.errors import UserError
-from iaf_jax.files import write_json
+from iaf_jax.inputs.buckets import Ladder
+from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
 
 FORMAT_VERSION = 1

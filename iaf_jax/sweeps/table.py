@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from iaf_jax.files import replacing
 from iaf_jax.report.text import write_csv
+from iaf_jax.runtime.atomic import replacing
 from iaf_jax.settings.schema import flatten_keys
 from iaf_jax.sweeps.definition import Sweep
 

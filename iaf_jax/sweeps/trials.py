@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from iaf_jax.errors import UserError
-from iaf_jax.files import write_json
+from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.configs import find_config, load_settings
 from iaf_jax.settings.inheritance import as_resumed, differences
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from iaf_jax import cluster
-from iaf_jax.data import s3dis
+from iaf_jax.data.datasets import s3dis
 from iaf_jax.errors import UserError
-from iaf_jax.files import write_json
 from iaf_jax.metrics.scoreboard import pool_results
+from iaf_jax.runtime import cluster
+from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.configs import override
 from iaf_jax.settings.schema import Settings
 from iaf_jax.storage.run_folder import RunFolder

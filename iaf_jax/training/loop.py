@@ -9,19 +9,19 @@ import jax
 import msgspec
 from tqdm import tqdm
 
-from iaf_jax import cluster
 from iaf_jax.data.dataset import Dataset
-from iaf_jax.data.sampler import Sampler
 from iaf_jax.errors import UserError
 from iaf_jax.inference.evaluation import score_scenes, validate_on
 from iaf_jax.inference.segmenter import Segmenter
-from iaf_jax.prefetch import prefetch
+from iaf_jax.inputs.feed import Feed
+from iaf_jax.inputs.sampler import Sampler
+from iaf_jax.runtime import cluster
+from iaf_jax.runtime.threads import prefetch
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.training import snapshots
 from iaf_jax.training.console import progress_bar, stop_requests
-from iaf_jax.training.feed import Feed
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, StepMetrics, compile_update
 from iaf_jax.training.tally import Record, Tally

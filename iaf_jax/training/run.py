@@ -8,14 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from iaf_jax.data.census import check_labels, format_census, lopsided_classes
-from iaf_jax.data.crops import Cropper
 from iaf_jax.data.dataset import Dataset, open_dataset, summarise
+from iaf_jax.data.datasets.folder import stated_frame
 from iaf_jax.data.experience import Experience
-from iaf_jax.data.folder import stated_frame
 from iaf_jax.data.scale import choose_scale, measure, resolution
 from iaf_jax.data.surfaces import kind_of
 from iaf_jax.errors import UserError
-from iaf_jax.files import write_json
+from iaf_jax.inputs.crops import Cropper
+from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences
 from iaf_jax.settings.schema import Settings
 from iaf_jax.settings.stages import stage_settings
@@ -37,13 +37,13 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
         _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
     # Imported only now, so that a mistake in the config or the data is reported at once.
-    from iaf_jax import cluster
+    from iaf_jax.runtime import cluster
 
     with cluster.held_by_leader(folder.claim()):
         if resuming := folder.has_checkpoint():
             manifest = folder.check_same_run(settings, manifest)
         _announce(settings, dataset, manifest.scale)
-        from iaf_jax.training.calibration import with_ladders
+        from iaf_jax.training.ladders import with_ladders
         from iaf_jax.training.stages import run_stages
 
         manifest = manifest if resuming else with_ladders(manifest, settings, dataset)

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from iaf_jax.data.dataset import Dataset
-from iaf_jax.files import replacing
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.runtime.atomic import replacing
 from iaf_jax.training.progress import TICKS
 
 _MOMENTS = (TICKS // 200, TICKS // 20, TICKS // 4, TICKS)

@@ -8,10 +8,10 @@ import jax
 import msgspec
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from iaf_jax import cluster
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.evaluation import score_scenes
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.runtime import cluster
 from iaf_jax.settings.schema import Settings
 from iaf_jax.settings.stages import backbone_share
 from iaf_jax.storage.checkpoints import Checkpoints

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from iaf_jax import parallel
-from iaf_jax.batching import Batch, geometry_of, initial_variables
 from iaf_jax.data.classes import IGNORED
+from iaf_jax.inputs.batches import Batch, geometry_of, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.models.contract import Geometry, Network, Output
 from iaf_jax.models.layers import take
+from iaf_jax.runtime import devices
 from iaf_jax.settings.schema import Settings
 from iaf_jax.training.optimizer import build_optimizer, build_schedule
 
@@ -41,7 +41,7 @@ def initial_state(network: Network, settings: Settings, batch: Batch, seed: int 
 
 def compile_initial_state(network: Network, settings: Settings) -> Callable[[Batch, int], State]:
     """`initial_state`, with a copy on each device."""
-    return jax.jit(partial(initial_state, network, settings), out_shardings=parallel.replicated())
+    return jax.jit(partial(initial_state, network, settings), out_shardings=devices.replicated())
 
 
 def level_labels(geometry: Geometry, labels: Int[Array, "batch points"], depth: int) -> Int[Array, "batch n"]:
@@ -132,9 +132,9 @@ def update(
 
 
 def compile_update(network: Network, settings: Settings) -> Callable[..., tuple[State, StepMetrics]]:
-    """`update` over all devices, for batches from `parallel.shard`."""
-    network = build_network(network.options, network.classes, network.dtype, parallel.AXIS)
-    return parallel.map_update(partial(update, network, settings))
+    """`update` over all devices, for batches from `devices.shard`."""
+    network = build_network(network.options, network.classes, network.dtype, devices.AXIS)
+    return devices.map_update(partial(update, network, settings))
 
 
 def _total(network: Network, values: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from iaf_jax.batching import initial_variables
 from iaf_jax.errors import UserError
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.batches import initial_variables
 from iaf_jax.models import build_network
 
 log = logging.getLogger(__name__)

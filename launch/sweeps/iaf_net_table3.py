@@ -1,4 +1,4 @@
-from iaf_jax.data.s3dis import NAMES
+from iaf_jax.data.datasets.s3dis import NAMES
 from iaf_jax.sweeps import Row, Sweep
 
 IOU = (93.3, 97.9, 81.9, 55.2, 42.7, 64.9, 74.7, 74.2, 71.8, 63.3, 66.2, 66.5, 60.5)

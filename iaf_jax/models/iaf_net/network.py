@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.iaf_net.correlations import Correlations
 from iaf_jax.models.iaf_net.encoder import Aggregation, GlobalBranch, eigen_scale, nearest_few
-from iaf_jax.models.iaf_net.stages import Stages, stage_weights
+from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
 from iaf_jax.models.layers import Head, Unit, take
 from iaf_jax.models.norm import Mode
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
@@ -59,7 +59,7 @@ class IafNet(Network):
         channels = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
         inputs = [jnp.concatenate([level.xyz, own], axis=-1) for level, own in zip(levels, channels, strict=True)]
         encoded = self._encode(channels, levels, mode)
-        stages, top = Stages(options, self.classes, mode, geometry), len(levels) - 1
+        stages, top = Supervision(options, self.classes, mode, geometry), len(levels) - 1
         stages.predict(encoded[top], top)
         y = jnp.concatenate([inputs[top], encoded[top]], axis=-1)
         summary = GlobalBranch(options.widths[top], mode, name="global")(y, levels[top].valid)

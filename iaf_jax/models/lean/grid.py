@@ -5,8 +5,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
 from iaf_jax import ops
+from iaf_jax.host.compiling import kernel
 from iaf_jax.models.contract import Geometry, Level
-from iaf_jax.native.compiling import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
 
 _STEPS_AWAY = np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0).ravel()

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
 from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
-from iaf_jax.models.iaf_net.stages import Stages, stage_weights
+from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
 from iaf_jax.models.layers import Linear, purpose_of, take
 from iaf_jax.models.lean.blocks import Exchange, Mlp, local_shape, normalise, pool
 from iaf_jax.models.lean.grid import grid_geometry
@@ -48,7 +48,7 @@ class LeanNet(Network):
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
         options, levels, mode = self.options, geometry.levels, Mode(train, self.dtype, self.axis_name)
         inputs = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
-        skips, stages = self._encode(inputs[0], geometry, mode), Stages(options, self.classes, mode, geometry)
+        skips, stages = self._encode(inputs[0], geometry, mode), Supervision(options, self.classes, mode, geometry)
         stages.predict(y := skips.pop(), len(skips))
         for depth, level in reversed(list(enumerate(levels[:-1]))):
             assert level.up is not None

@@ -7,9 +7,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.models.layers import Linear
 from iaf_jax.models.norm import Mode
-from iaf_jax.native import region_attention as native
-from iaf_jax.native.calls import on_cpu_use
 from iaf_jax.ops import gather
+from iaf_jax.ops.cpu import region_attention as native
+from iaf_jax.ops.cpu.calls import on_cpu_use
 from iaf_jax.ops.products import product
 
 

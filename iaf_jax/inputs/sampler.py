@@ -1,0 +1,97 @@
+"""Training crops, each a pure function of the seed and its own numbers."""
+
+from functools import cache
+
+import numpy as np
+from jaxtyping import Float, Int32, Int64
+from msgspec.structs import replace
+
+from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.cells import group_cells
+from iaf_jax.data.classes import IGNORED
+from iaf_jax.data.dataset import Dataset
+from iaf_jax.data.scene import Scene
+from iaf_jax.data.surfaces import kind_of
+from iaf_jax.inputs.crops import Crop, Cropper
+from iaf_jax.inputs.examples import Example, overlaid, resampled, stacked, with_strays
+from iaf_jax.settings.schema import Settings
+
+_TRIES = 10
+_OCCUPANCY_GRID = np.array([31, 31, 62])
+_FEW_LABELS = 0.05  # Below this share, a list of a scene's labelled points is small, and beats drawing until one is.
+
+
+class Sampler:
+    def __init__(self, dataset: Dataset, settings: Settings, cropper: Cropper) -> None:
+        self._dataset, self._settings, self._cropper = dataset, settings, cropper
+        labelled = np.array([scene.count(dataset.classes.codes) for scene in dataset.train])
+        weights = labelled if settings.crop.scenes == "by_size" else labelled > 0
+        self._chances = weights / weights.sum()
+        self._is_indoors = cache(lambda stored: kind_of(stored.open()) == "indoor")
+        self._labelled_rows = cache(lambda stored: np.flatnonzero(self._labels(stored.open(), slice(None)) != IGNORED))
+
+    def example(self, step: int, position: int, attempt: int = 0) -> Example:
+        rng, augment = np.random.default_rng([self._settings.seed, step, position, attempt]), self._settings.augment
+
+        def happens(chance: float) -> bool:
+            return chance > 0 and rng.random() < chance
+
+        stored = self._scene(rng)
+        sloping = happens(augment.slope) and not self._is_indoors(stored)
+        example = self._draw(stored, rng, sloping)
+        if happens(augment.storeys) and self._is_indoors(stored):
+            example = stacked(example, self._draw(self._scene(rng), rng), self._cropper, rng)
+        elif not sloping and happens(augment.mix):  # Two hillsides would cut through each other.
+            example = overlaid(example, self._draw(self._scene(rng), rng), self._cropper)
+        rough = resampled(example, self._cropper, rng) if happens(augment.density) else example
+        rough = with_strays(rough, rng) if happens(augment.strays) else rough
+        return rough if (rough.labels != IGNORED).any() else example
+
+    def _scene(self, rng: np.random.Generator) -> StoredScene:
+        return self._dataset.train[rng.choice(len(self._chances), p=self._chances)]
+
+    def _draw(self, stored: StoredScene, rng: np.random.Generator, sloping: bool = False) -> Example:
+        augment, cropper, scene = replace(self._settings.augment, slope=float(sloping)), self._cropper, stored.open()
+        for _ in range(_TRIES):
+            center = scene.points["xyz"][self._labelled_row(stored, scene, rng)]
+            rows = cropper.rows_around(scene, center)
+            if self._is_worth_training_on(scene, rows, center):
+                break
+        if augment.point_drop and rng.random() < augment.point_drop:
+            rows = np.sort(rng.choice(rows, len(rows) - len(rows) // 5, replace=False))
+        cut = cropper.cut(scene, cropper.draw(rows, rng), center, rng, augment)
+        return Example(cut, self._voxel_labels(scene, cut), rng.integers(2**32, size=2, dtype=np.uint32), stored.name)
+
+    def _labelled_row(self, stored: StoredScene, scene: Scene, rng: np.random.Generator) -> int:
+        codes = self._dataset.classes.codes
+        if stored.count(codes) < _FEW_LABELS * stored.size:
+            return rng.choice(self._labelled_rows(stored))
+        while scene.points["code"][row := int(rng.integers(len(scene)))] not in codes:
+            pass
+        return row
+
+    def _labels(self, scene: Scene, rows: Int64[np.ndarray, " n"] | slice) -> Int32[np.ndarray, " n"]:
+        return self._dataset.classes.numbers(scene.points["code"][rows])
+
+    def _voxel_labels(self, scene: Scene, cut: Crop) -> Int32[np.ndarray, " n"]:
+        """An unlabelled point borrows a label from its voxel, or thinning would lose most of a few scattered ones."""
+        labels = self._labels(scene, cut.rows)
+        if (labels == IGNORED).any():
+            asked = np.flatnonzero(labels[cut.slots] == IGNORED)
+            offered = self._labels(scene, cut.members[asked])
+            labels[cut.slots[asked[offered != IGNORED]]] = offered[offered != IGNORED]
+        return labels
+
+    def _is_worth_training_on(
+        self, scene: Scene, rows: Int64[np.ndarray, " n"], center: Float[np.ndarray, " 3"]
+    ) -> bool:
+        crop = self._cropper.metric
+        if not (crop.min_labelled or crop.min_occupied):
+            return True
+        xyz = scene.points["xyz"][rows]
+        extent = np.array([crop.size, crop.size, max(np.ptp(xyz[:, 2]), 1e-6)])
+        cells = np.floor((xyz - center) / extent * _OCCUPANCY_GRID).astype(np.int64)
+        labelled = np.mean(self._labels(scene, rows) != IGNORED)
+        return (
+            labelled >= crop.min_labelled and len(group_cells(cells)[0]) >= crop.min_occupied * _OCCUPANCY_GRID.prod()
+        )

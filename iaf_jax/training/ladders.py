@@ -1,0 +1,50 @@
+"""Measuring the data once, to choose a run's buckets."""
+
+from itertools import islice
+
+import numpy as np
+from msgspec.structs import replace
+
+from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.dataset import Dataset
+from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inputs.buckets import Bucket, calibrate, multiples
+from iaf_jax.inputs.sampler import Sampler
+from iaf_jax.runtime.threads import prefetch
+from iaf_jax.settings.schema import Settings
+from iaf_jax.storage.run_folder import Manifest
+
+_STEP = 2**40  # Far past any run's steps.
+_CROPS_PER_BUCKET = 48
+_MOST_SCENES = 64
+_SURFACES = 3  # Over each place in a room. A window with more, or with more rows than the next, is split.
+_MOST_WINDOW_ROWS = 300_000
+
+
+def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Manifest:
+    segmenter, crop = Segmenter(settings, manifest, "backbone"), settings.crop
+    sampler, sizes = Sampler(dataset, settings, segmenter.cropper), segmenter.batcher.sizes
+    most = crop.buckets if crop.voxel or crop.keep == "nearest" else 1  # A random draw nearly always fills up.
+
+    def training_sizes(position: int) -> Bucket:
+        example = sampler.example(_STEP, position)
+        return sizes(example.cut.xyz, example.key)
+
+    def inference_sizes(scene: StoredScene) -> list[Bucket]:
+        jobs = islice(segmenter.protocol().plan(scene.open()), 4)
+        return [sizes(cut.nearest(2 * crop.points).xyz) for job in jobs for cut in job()[:2]]
+
+    training = calibrate(list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
+    if settings.eval.window and crop.voxel:
+        rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / crop.voxel) ** 2)
+        return replace(
+            manifest, training_ladder=training, inference_ladder=multiples(training[-1], rows / training[-1][0])
+        )
+    scenes = dataset.validation or dataset.labelled
+    scenes = scenes[:: -(-len(scenes) // _MOST_SCENES)]
+    sample = [bucket for buckets in prefetch(inference_sizes, scenes) for bucket in buckets]
+    inference = calibrate(sample or training, most)
+    # Later scans may be larger than the validation scenes. They should not be split sooner than training's crops.
+    top = tuple(map(int, np.maximum(inference[-1], training[-1])))
+    return replace(manifest, training_ladder=training, inference_ladder=(*inference[:-1], top))
