@@ -13,7 +13,6 @@ from iaf_jax.inputs.batches import Batcher
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
-from iaf_jax.settings.stages import stage_settings
 from iaf_jax.training.step import initial_state, update
 
 _DEVICES = 4
@@ -31,7 +30,7 @@ _GRID_SHRINKAGE = (
 
 
 def analyse(spec: str, stage: str) -> None:
-    settings = stage_settings(load_settings(spec), stage)
+    settings = load_settings(spec).for_stage(stage)
     network, clouds = build_network(settings.model, 20), -(-settings.train.batch_size // _DEVICES)
     batcher, points = Batcher(network, Cropper(settings.crop, ("rgb",)).feature_width, "device"), settings.crop.points
     template = batcher.template()

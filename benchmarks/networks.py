@@ -135,8 +135,8 @@ def bench_for(inputs: Inputs, name: str) -> Bench:
     scene, rng = Scene.of(RawScene(room.xyz, room.channels)), np.random.default_rng(0)
     cropper = Cropper(replace(settings.crop, points=points // inputs.shrink), ("rgb",))
     centers = scene.points["xyz"][rng.choice(len(scene), _columns())]
-    cuts = [cropper.cut(scene, cropper.draw(cropper.rows_around(scene, at), rng), at, rng) for at in centers]
-    return Bench(settings, np.stack([cut.xyz for cut in cuts]), np.stack([cut.features for cut in cuts]))
+    crops = [cropper.cut(scene, cropper.draw(cropper.rows_around(scene, at), rng), at, rng) for at in centers]
+    return Bench(settings, np.stack([crop.xyz for crop in crops]), np.stack([crop.features for cut in crops]))
 
 
 def _columns() -> int:

@@ -11,7 +11,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import Cost, cost_of
 from benchmarks.table import Case, Result
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.model import Model
 from iaf_jax.inputs.feed import Feed
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.ops.arrays import on_cpu
@@ -32,28 +32,28 @@ def cases(inputs: Inputs) -> Iterator[Case]:
         yield Case(f"`{name}` step, fed", "Its recipe's", partial(_fed_step, inputs, name))
 
 
-def _open(inputs: Inputs, name: str) -> tuple[Segmenter, Feed]:
+def _open(inputs: Inputs, name: str) -> tuple[Model, Feed]:
     keys = {"data.root": str(inputs.data), "crop.buckets": 1, "dtype": inputs.dtype}
     settings = load_settings(f"custom:{name}", keys)
     dataset = open_dataset(settings.data)
     manifest = with_ladders(Manifest(dataset.classes, dataset.channels, {}, 1.0), settings, dataset)
-    segmenter = Segmenter(settings, manifest)
-    sampler = Sampler(dataset, settings, segmenter.cropper)
-    return segmenter, Feed(sampler, segmenter.batcher, manifest.training_ladder, settings.train.batch_size)
+    model = Model.of(settings, manifest)
+    sampler = Sampler(dataset, settings, model.cropper)
+    return model, Feed(sampler, model.batcher, manifest.training_ladder, settings.train.batch_size)
 
 
 def _batch(inputs: Inputs, name: str) -> Result:
-    segmenter, feed = _open(inputs, name)
-    size = f"{segmenter.settings.train.batch_size} × {segmenter.manifest.training_ladder[0][0]:,} points"
+    model, feed = _open(inputs, name)
+    size = f"{model.settings.train.batch_size} × {model.manifest.training_ladder[0][0]:,} points"
     return Result(cost_of(lambda: feed.batch(0)[0]), remark=size)
 
 
 def _fed_step(inputs: Inputs, name: str) -> Result:
-    segmenter, feed = _open(inputs, name)
-    network, settings = segmenter.network, segmenter.settings
+    model, feed = _open(inputs, name)
+    network, settings = model.network, model.settings
     start = compile_initial_state(network, settings)
-    state, update = start(segmenter.batcher.template(), 0), compile_update(network, settings)
-    weights = jax.numpy.ones(len(segmenter.classes))
+    state, update = start(model.batcher.template(), 0), compile_update(network, settings)
+    weights = jax.numpy.ones(len(model.classes))
 
     def per_step(batches: Iterator) -> Cost:
         def steps() -> object:

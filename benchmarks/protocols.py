@@ -24,7 +24,7 @@ def main() -> None:
         score_scenes(
             segmenter, replace(dataset, validation=dataset.validation[:1]), "coverage", quick=True
         )  # Compiles.
-        crops = sum(len(list(segmenter.protocol(name).plan(scene.open()))) for scene in dataset.validation)
+        crops = sum(len(list(segmenter.model.protocol(name).plan(scene.open()))) for scene in dataset.validation)
         start, scores = time.perf_counter(), score_scenes(segmenter, dataset, name, quick=True)
         label, seconds = f"Coverage, {votes} votes" if votes else "The paper's", time.perf_counter() - start
         print(f"| {label} | {crops} | {duration(seconds)} | {scores['miou']:.2f} | {scores['oa']:.2f} |", flush=True)

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from benchmarks.labelling import points_per_second
-from iaf_jax.settings.presets import BACKBONES
+from iaf_jax.settings.presets import model_names
 from iaf_jax.sweeps import Row, Sweep, table
 from iaf_jax.sweeps.run import run_sweep
 from iaf_jax.sweeps.trials import SweepOptions, plan
@@ -25,7 +25,7 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("iaf_jax.sweeps").setLevel(logging.INFO)
 
-    names = [*BACKBONES, *(f"refl_{name}" for name in BACKBONES if flags.refl)]
+    names = [name for name in model_names() if "_small" not in name and (flags.refl or "refl_" not in name)]
     rows = [Row(f"{name}_small", name) for name in dict.fromkeys([*COMPARED, *names])]
     options = SweepOptions(overrides={"data.root": flags.data, "train.validations": 1}, small=flags.minutes)
     sweeps = [Sweep("", "custom", rows[: len(COMPARED)]), Sweep("", "custom", rows[len(COMPARED) :], seeds=(0,))]

@@ -1,111 +1,21 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The entry point: sets up the process, runs one command, and turns its failure into a message and a status."""
 
 import argparse
 import io
-import json
 import logging
 import os
 import sys
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from iaf_jax.cli import command_word
 from iaf_jax.errors import UserError
-from iaf_jax.runtime.huge_pages import restart_with_huge_pages
-
-if TYPE_CHECKING:
-    from iaf_jax.inference.segmenter import Segmenter
-    from iaf_jax.settings.schema import Settings
+from iaf_jax.runtime.huge_pages import computes_on_cpu, restart_with_huge_pages
 
 log = logging.getLogger("iaf_jax")
 
-
-def train(flags: argparse.Namespace) -> None:
-    from iaf_jax.training.run import train_and_evaluate
-
-    settings, workdir = _new_run(flags)
-    _print_scores(train_and_evaluate(settings, workdir, flags.started), flags)
-    log.info("The run is in %s.", workdir)
-
-
-def crossval(flags: argparse.Namespace) -> None:
-    from iaf_jax.training.crossval import cross_validate
-
-    _print_scores(cross_validate(*_new_run(flags, "-crossval")), flags)
-
-
-def evaluate(flags: argparse.Namespace) -> None:
-    from iaf_jax.inference import evaluation, following
-
-    if not flags.follow:
-        _print_scores(evaluation.evaluate(_load(flags, _data_overrides(flags)), flags.data, flags.protocol), flags)
-        return
-    for scores in following.follow(flags.workdir, flags.overrides | _data_overrides(flags), flags.data, flags.protocol):
-        _print_scores(scores, flags)
-
-
-def predict(flags: argparse.Namespace) -> None:
-    from iaf_jax.io.outputs import pair_outputs
-
-    pairs = pair_outputs(flags.scans, flags.output)
-    from iaf_jax.inference.labelling import PredictOptions, predict_files
-
-    predict_files(_load(flags), pairs, PredictOptions(**_given(flags, PredictOptions)))
-
-
-def score(flags: argparse.Namespace) -> None:
-    from iaf_jax.metrics.scoring import ScoreOptions, score_files
-    from iaf_jax.settings.schema import Ipbm, checked
-
-    chosen = {name: value for name in Ipbm.__struct_fields__ if (value := getattr(flags, name)) is not None}
-    options = ScoreOptions(**_given(flags, ScoreOptions), ipbm=checked(chosen, Ipbm, "An IPBM option"))
-    _print_scores(score_files(flags.truth, flags.prediction, options), flags)
-
-
-def info(flags: argparse.Namespace) -> None:
-    from iaf_jax.io.info import describe, format_description
-
-    facts = describe(flags.scan, flags.columns)
-    print(json.dumps(facts) if flags.json else format_description(facts))
-
-
-def report(flags: argparse.Namespace) -> None:
-    from iaf_jax.report.page import write_report
-
-    write_report(flags.workdir, flags.compare, flags.data, flags.scenes)
-
-
-def export(flags: argparse.Namespace) -> None:
-    from iaf_jax.inference.export import write_export
-
-    write_export(_load(flags), flags.output)
-
-
-def submit(flags: argparse.Namespace) -> None:
-    from iaf_jax.inference.submission import write_submission
-
-    write_submission(_load(flags), flags.output, flags.data, flags.split, flags.protocol)
-
-
-def sweep(flags: argparse.Namespace) -> None:
-    from iaf_jax.sweeps.definition import load_sweep
-    from iaf_jax.sweeps.run import run_sweep
-    from iaf_jax.sweeps.trials import SweepOptions
-
-    options = SweepOptions(flags.config, flags.overrides, dict(flags.data), flags.seeds, flags.small)
-    how = {name: getattr(flags, name) for name in ("jobs", "slurm", "dry_run")}
-    outcome = run_sweep(load_sweep(flags.file), flags.workdir or Path("runs", flags.file.stem), options, **how)
-    shown = [*outcome["commands"], ""] * flags.dry_run + [outcome["markdown"]]
-    print(json.dumps(outcome) if flags.json else "\n".join(shown))
-    if outcome["logs"] and not flags.dry_run and flags.slurm is None:
-        raise UserError(f"{len(outcome['logs'])} trials failed. The first one's log is {outcome['logs'][0]}.")
-
-
-_COMMANDS = {each.__name__: each for each in (train, crossval, predict, score, info, report, export, submit, sweep)}
-_COMMANDS["eval"] = evaluate
+_RUN_NETWORKS = ("train", "crossval", "eval", "predict", "report", "submit")
 
 
 def _join_cluster(flags: argparse.Namespace) -> None:
@@ -118,40 +28,10 @@ def _join_cluster(flags: argparse.Namespace) -> None:
     log.setLevel(logging.ERROR if flags.process else logging.INFO)
 
 
-def _new_run(flags: argparse.Namespace, suffix: str = "") -> tuple["Settings", Path]:
-    from iaf_jax.settings.configs import load_settings, split_spec
-
-    settings = load_settings(flags.config, flags.overrides | _data_overrides(flags))
-    return settings, flags.workdir or Path("runs", f"{Path(split_spec(flags.config)[0]).stem}-{settings.name}{suffix}")
-
-
-def _load(flags: argparse.Namespace, overrides: dict[str, Any] | None = None) -> "Segmenter":
-    from iaf_jax.inference.segmenter import Segmenter
-
-    return Segmenter.load(flags.workdir, flags.step, flags.overrides | (overrides or {}))
-
-
-def _data_overrides(flags: argparse.Namespace) -> dict[str, str]:
-    return {f"data.{key}": value for key in ("columns", "unit", "up_axis") if (value := getattr(flags, key))}
-
-
-def _given(flags: argparse.Namespace, options: type) -> dict[str, Any]:
-    """The flags that the user set, among the fields of a dataclass."""
-    return {field.name: value for field in fields(options) if (value := getattr(flags, field.name, None)) is not None}
-
-
-def _print_scores(scores: dict[str, Any], flags: argparse.Namespace) -> None:
-    from iaf_jax.report.text import format_scores, write_scores_csv
-
-    if getattr(flags, "process", None):  # The leader speaks for all.
-        return
-    print(json.dumps(scores) if flags.json else format_scores(scores), flush=True)
-    if getattr(flags, "csv", None):
-        write_scores_csv(flags.csv, scores)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
+    from iaf_jax.cli.commands import COMMANDS  # Only now, so that the restart costs almost nothing.
     from iaf_jax.cli.flags import parse_flags
+    from iaf_jax.runtime.plugins import load_plugin
 
     started = time.monotonic()
     log.handlers, log.propagate = [logging.StreamHandler()], False
@@ -165,7 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         flags.started = started
         if getattr(flags, "coordinator", None):
             _join_cluster(flags)
-        _COMMANDS[flags.command](flags)
+        for plugin in getattr(flags, "plugins", ()):
+            load_plugin(plugin)
+        COMMANDS[flags.command](flags)
     except KeyboardInterrupt:
         return 130
     except (UserError, OSError) as error:
@@ -183,7 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
-    restart_with_huge_pages()
+    if command_word(sys.argv[1:]) in _RUN_NETWORKS and not {"-h", "--help"} & set(sys.argv) and computes_on_cpu():
+        restart_with_huge_pages()
     status = 1
     try:
         status = main()

@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from iaf_jax.cli.flags import parse_flags
 from iaf_jax.errors import UserError
+from iaf_jax.runtime.plugins import load_plugin
 from iaf_jax.settings.configs import load_settings
 
 
@@ -23,6 +24,8 @@ def launch(arguments: list[str]) -> None:
     flags = parse_flags(command)
     if flags.command not in ("train", "crossval") or not flags.workdir:
         raise UserError("Give the flags of a training run, with a --workdir that every node can reach.")
+    for plugin in flags.plugins:
+        load_plugin(plugin)
     load_settings(flags.config, flags.overrides)  # A mistake should not wait in the queue first.
     print(" ".join(f"{key}={value}" for key, value in resources.items()))
     print(shlex.join(["iaf-jax", *command]))

@@ -47,11 +47,9 @@ def lowering(request):
     """Compiled programs as a CPU gets them, and as exports and accelerators do."""
     import jax
 
-    from iaf_jax.ops.cpu import calls
-
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "xla":
-            patch.setattr(calls, "_run_native", calls._run_plain)
+            patch.setenv("IAF_JAX_KERNELS", "0")
         jax.clear_caches()
         yield
     jax.clear_caches()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from iaf_jax.training.step import loss_share
+from iaf_jax.training.losses import loss_share
 
 _KINDS = {"scale": "bn_scale", "offset": "bn_offset", "mean": "bn_mean", "variance": "bn_var"}
 

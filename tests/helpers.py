@@ -12,6 +12,7 @@ import iaf_jax
 from iaf_jax import io
 from iaf_jax.inputs.batches import Batcher, initial_variables
 from iaf_jax.models import build_network
+from iaf_jax.storage.logs import read_rows
 from iaf_jax.training.stages import count_parameters
 
 REPOSITORY = Path(__file__).parent.parent
@@ -44,8 +45,8 @@ def launch(*arguments, devices=4, **options):
     """Starts a command as a process of its own."""
     command = [sys.executable, "-m", "iaf_jax.main", *map(str, arguments)]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=REPOSITORY, env=environment, **streams | options)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": REPOSITORY}
+    return subprocess.Popen(command, env=environment, **streams | options)
 
 
 def run_process(*arguments, **options):
@@ -120,7 +121,11 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
+def untimed_rows(log):
+    return [{key: x for key, x in row.items() if "second" not in key} for row in read_rows(log)]
+
+
 def assert_same_run(workdir, other):
     assert_trees_close(*(iaf_jax.load(run, "latest").variables for run in (workdir, other)), rtol=0)
     for log in ("metrics.jsonl", "validation.jsonl"):
-        assert (workdir / log).read_text() == (other / log).read_text()
+        assert untimed_rows(workdir / log) == untimed_rows(other / log)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from iaf_jax import main
 from iaf_jax.settings.configs import load_settings
 from tests.helpers import REPOSITORY, snapshot
 
@@ -24,6 +25,26 @@ def test_the_restart_keeps_the_process_its_arguments_and_its_input(given, wanted
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = subprocess.Popen([sys.executable, "-c", program, "a b", "$c"], cwd=REPOSITORY, env=environment, **streams)
     assert process.communicate("typed")[0] == f"{process.pid}|['a b', '$c']|typed|{wanted}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "platforms", "restarts"),
+    [
+        ("--config=custom", "cpu", True),
+        ("predict --workdir=run", "cpu", True),
+        ("--config=custom", "cuda,cpu", False),
+        *((words, "cpu", False) for words in ("info a.ply", "score", "sweep a.py", "--help", "predict --help", "")),
+    ],
+)
+def test_only_commands_that_compute_on_a_cpu_restart(monkeypatch, arguments, platforms, restarts):
+    calls = []
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    monkeypatch.setattr(sys, "argv", ["iaf-jax", *arguments.split()])
+    monkeypatch.setattr(main, "restart_with_huge_pages", lambda: calls.append("restart"))
+    monkeypatch.setattr(main, "main", lambda: 0)
+    with pytest.raises(SystemExit):
+        main.run()
+    assert bool(calls) == restarts
 
 
 def test_a_limit_on_the_command_line_replaces_the_presets():
@@ -56,6 +77,9 @@ def test_overrides_take_tuples_words_and_text():
         ("--config=s3dis --config.model.widths=8,16", ["neighbors", "2 widths"]),
         ("--config=s3dis --config.seed", ["needs a value"]),
         ("--config=s3dis:iafnet", ["iafnet", "iaf_net_small"]),
+        ("--config=custom --config.data.kind=kitti", ["data.kind", "scannet"]),
+        ("--config=custom --plugin=absent.py", ["no plugin file absent.py"]),
+        ("--config=custom --plugin=broken/a.ply", ["broken/a.ply", "NameError", "a.ply:1"]),
         ("--config=s3dsi", ["s3dsi", "s3dis"]),
         ("eval --workdir=broken", ["not a run folder"]),
         ("predict --workdir=run --output=broken/a.ply broken/a.ply", ["never overwritten"]),

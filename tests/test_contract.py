@@ -15,40 +15,39 @@ from msgspec.structs import replace
 from iaf_jax.inputs.batches import Batcher, geometry_of
 from iaf_jax.models import build_network, memory
 from iaf_jax.runtime import devices
-from iaf_jax.settings import networks
-from iaf_jax.settings.presets import MODEL_NAMES, preset
+from iaf_jax.settings.presets import model_names, preset
 from iaf_jax.settings.schema import Optimizer, Settings, Train
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.training.step import compile_update, initial_state, update
-from tests.helpers import assert_trees_close
+from tests.helpers import assert_trees_close, cloud_of_kind
 
 CLASSES = 3
 SIZES = {
-    networks.IafNetOptions: {"widths": (8, 8), "neighbors": ((4, 6), (4,)), "aux_weights": (0.1, 0.1)}
+    "iaf_net": {"widths": (8, 8), "neighbors": ((4, 6), (4,)), "aux_weights": (0.1, 0.1)}
     | {"context_level": 1, "tau": 4, "dropout": 0.5, "spacing": 0.2},
-    networks.LeanOptions: {"voxel": 0.2, "widths": (8, 8), "blocks": (1, 2), "neighbors": (6, 6), "tau": 4},
-    networks.MinkUNetOptions: {"voxel": 0.2, "widths": (8, 6), "blocks": (1, 1), "stem_width": 4}
+    "lean": {"voxel": 0.2, "widths": (8, 8), "blocks": (1, 2), "neighbors": (6, 6), "tau": 4},
+    "minkunet": {"voxel": 0.2, "widths": (8, 6), "blocks": (1, 1), "stem_width": 4}
     | {"stem_kernel": 5, "momentum": 0.9},
-    networks.PointTransformerOptions: {
+    "point_transformer": {
         "widths": (8, 8),
         "blocks": (0, 1),
         "neighbors": (4, 5),
         "share": 2,
         "spacing": 0.2,
     },
-    networks.KPConvOptions: {"voxel": 0.2, "widths": (8, 12), "blocks": (1, 1), "neighbors": (6, 6), "momentum": 0.9},
-    networks.RegionOptions: {"size": 16, "layers": 1, "width": 8, "heads": 2, "position_step": 0.5},
+    "kpconv": {"voxel": 0.2, "widths": (8, 12), "blocks": (1, 1), "neighbors": (6, 6), "momentum": 0.9},
+    "refl": {"size": 16, "layers": 1, "width": 8, "heads": 2, "position_step": 0.5},
 }
 
 
 def miniature(options):
-    if isinstance(options, networks.RegionOptions):
+    if options.kind == "refl":
         options = replace(options, backbone=miniature(options.backbone))
-    if isinstance(options, networks.KPConvOptions):
+    if options.kind == "kpconv":
         options = replace(options, deformable_levels=min(options.deformable_levels, 1))
-    if isinstance(options, networks.LeanOptions):
+    if options.kind == "lean":
         options = replace(options, aux_weights=(0.1, 0.1) * options.focalisation)
-    return replace(options, **SIZES[type(options)])
+    return replace(options, **SIZES[options.kind])
 
 
 def batch_of(network, spare, geometry, size):
@@ -67,9 +66,7 @@ def batch_of(network, spare, geometry, size):
 def check_contract(options, scratch):
     network, weights = build_network(options, CLASSES), np.ones(CLASSES, np.float32)
     # With plain SGD, equal weights after a step mean equal gradients.
-    settings = Settings(
-        name="", model=networks.IafNetOptions(), train=Train(steps=1), optimizer=Optimizer(kind="sgd", rate=0.03)
-    )
+    settings = Settings(model=None, train=Train(steps=1), optimizer=Optimizer(kind="sgd", rate=0.03))
     tight, roomy = batch_of(network, 0, "host", 3), devices.shard(batch_of(network, 40, "host", 4))
     fresh = jax.device_get(jax.jit(partial(initial_state, network, settings))(tight, 0))
     # Norms that start at zero would hide the layers before them.
@@ -96,7 +93,7 @@ def check_contract(options, scratch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.parametrize("name", model_names())
 def test_padding_and_devices_change_nothing_the_loss_falls_and_checkpoints_return(name, tmp_path_factory):
     check_contract(miniature(preset(name).model), tmp_path_factory.getbasetemp())
 
@@ -112,6 +109,17 @@ def test_the_device_finds_the_hosts_geometry(name):
         if down := geometry.levels[1].down:
             down.index.sort()
     assert_trees_close(got, want, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lean", "refl_minkunet18"])
+@pytest.mark.parametrize("kind", ["random", "duplicates", "uneven"])
+def test_a_surveyed_cloud_is_voxelised_once_and_gets_the_same_geometry(name, kind, monkeypatch):
+    batcher = Batcher(build_network(miniature(preset(name).model), CLASSES), 3, "host")
+    xyz = cloud_of_kind(kind, 200, np.random.default_rng(0))
+    want, survey = batcher.pad(xyz, xyz, (230, 210)), batcher.survey(xyz)
+    assert survey.sizes == batcher.sizes(xyz)
+    monkeypatch.setattr("iaf_jax.ops.voxels.sort_cells", None)
+    assert_trees_close(batcher.pad(xyz, xyz, (230, 210), survey=survey), want, rtol=0)
 
 
 @pytest.mark.slow
@@ -139,7 +147,7 @@ def check_lowering(options, optimizer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.parametrize("name", model_names())
 def test_the_training_step_lowers_for_gpu_and_tpu_with_no_callback_or_all_gather(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # So that it takes an accelerator's branches.
     check_lowering(miniature(preset(name).model), Optimizer(kind=preset(name).optimizer.kind))

@@ -40,7 +40,7 @@ def test_classes_are_the_codes_found(tmp_path):
     [
         ({"classes": {"2": "ground"}}, r"a\.ply has the label codes \[6\]"),
         ({"clases": {}}, "dataset.json.*clases"),
-        ({"classes": {"2": "a", "6": "a"}}, "dataset.json.*name of its own"),
+        ({"classes": {"2": "a", "6": []}}, "dataset.json.*needs a name"),
         ({"label_field": "kind"}, r"a\.ply has no field `kind`"),
         ({"ignore": [2, 6]}, "No training point"),
     ],
@@ -106,13 +106,13 @@ def test_the_papers_sampler_draws_centred_two_metre_columns(rooms):
     settings = load_settings("custom:iaf_net", {"data.root": str(rooms)} | still)
     sampler = Sampler(open_dataset(settings.data), settings, Cropper(settings.crop, ("rgb",)))
     example = sampler.example(3, 1)
-    (xyz, features), source = example.cut[:2], io.read(rooms / "train" / example.scene)
+    (xyz, features), source = example.crop[:2], io.read(rooms / "train" / example.scene)
     assert xyz.shape == (8192, 3) and (np.ptp(xyz, axis=0)[:2] <= 2).all() and np.ptp(xyz[:, 2]) > 2.3
     np.testing.assert_allclose(xyz.mean(axis=0, dtype=float), 0, atol=1e-5)
     in_source = {(*rgb, label) for rgb, label in zip(source.rgb.tolist(), source.labels().tolist(), strict=True)}
     assert set(map(tuple, np.c_[np.rint((features + 0.5) * 255), example.labels].tolist())) <= in_source
-    np.testing.assert_array_equal(sampler.example(3, 1).cut.xyz, xyz)
-    assert not np.array_equal(sampler.example(4, 1).cut.xyz, xyz)
+    np.testing.assert_array_equal(sampler.example(3, 1).crop.xyz, xyz)
+    assert not np.array_equal(sampler.example(4, 1).crop.xyz, xyz)
 
 
 def test_augmentation_turns_rigidly_about_z_and_keeps_colour_in_range():

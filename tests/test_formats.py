@@ -13,7 +13,7 @@ import pytest
 
 from iaf_jax import UserError, io
 from iaf_jax.data.dataset import open_dataset
-from iaf_jax.data.scans import to_scan
+from iaf_jax.data.scans import to_raw_scene
 from iaf_jax.io.frame import UP_AXES, to_metres, turn_upright
 from iaf_jax.settings.schema import Data
 from tests.helpers import write_scan
@@ -123,7 +123,7 @@ def test_degrees_are_refused_with_the_remedy(tmp_path):
     unstated = write_scan(tmp_path / "unstated.csv", XYZ * [1e-4, 1e-4, 1] + [-94.6, 31, 40])
     for path in (stated, unstated):
         with pytest.raises(UserError, match=f"{path.name} is in degrees.*Reproject"):
-            to_scan(io.read(path))
+            to_raw_scene(io.read(path))
 
 
 @pytest.mark.parametrize("axis", UP_AXES)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from iaf_jax.models import build_network
+from iaf_jax.models.iaf_net.recipes import IafNetOptions
 from iaf_jax.settings.configs import load_settings
-from iaf_jax.settings.networks import IafNetOptions
 from tests.golden import Golden
 from tests.helpers import count_weights
 

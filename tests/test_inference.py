@@ -9,10 +9,12 @@ from scipy.special import softmax
 
 import iaf_jax
 from iaf_jax.data.scene import RawScene
+from iaf_jax.inference.model import Model
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.tiling import SpilledScan
 from iaf_jax.inference.voting import Votes
 from iaf_jax.inputs.crops import Crop
+from iaf_jax.metrics.reliability import with_confidence
 from iaf_jax.settings.configs import override
 from tests.helpers import STEPS, run_process, write_scan
 
@@ -33,7 +35,7 @@ def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
     votes.add(
         Crop(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), {"log_probabilities": said}, np.ones(4)
     )
-    labels, confidence = votes.count()
+    labels, confidence, _ = votes.count()
     assert labels.tolist() == [1, 0, 0, 0]
     np.testing.assert_allclose(confidence, [softmax(said[:3].mean(axis=0))[1], 0.8, 0.8, 0.8], rtol=1e-5)
 
@@ -68,7 +70,9 @@ def test_channel_dropout_lets_a_scan_go_without_colour(segmenter, room):
 
 
 def test_without_dropout_a_missing_channel_is_named(segmenter, room):
-    strict = Segmenter(override(segmenter.settings, {"augment.channel_drop": 0}), segmenter.manifest)
+    strict = Segmenter(
+        Model.of(override(segmenter.model.settings, {"augment.channel_drop": 0}), segmenter.model.manifest), None
+    )
     with pytest.raises(iaf_jax.UserError, match="no `rgb` channel"):
         strict.predict(room.xyz)
 
@@ -77,7 +81,7 @@ def test_test_time_augmentation_adds_votes(segmenter, trained_run, room):
     voting = Segmenter.load(trained_run, overrides={"eval.augmentations": 3})
     once, thrice = (each.predict(room.xyz, room.rgb) for each in (segmenter, voting))
     assert 0.7 < np.mean(once.labels == thrice.labels) < 1
-    assert voting.protocol().describe()["augmentations"] == 3
+    assert voting.model.protocol().describe()["augmentations"] == 3
 
 
 def test_tiles_label_every_point_as_the_whole_does(segmenter, trained_run, rooms):
@@ -134,6 +138,34 @@ def test_predict_keeps_the_scan_and_agrees_with_eval(trained_run, rooms, tmp_pat
         hits += list(labelled.fields["prediction"] == scan.labels())
     assert 100 * np.mean(hits) == pytest.approx(json.loads((workdir / "results.json").read_text())["oa"])
     assert (imread(tmp_path / "out/room_0.png")[..., :3] == [0, 0, 1]).all(axis=-1).any()  # The floor's blue.
+
+
+def test_calibrated_probabilities_keep_their_order_and_peak_at_the_confidence():
+    rng = np.random.default_rng(0)
+    odds, confidence = rng.gamma(0.5, size=(500, 4)).astype("f4") + 0.01, rng.uniform(0.26, 0.99, 500).astype("f4")
+    got = with_confidence(odds, confidence)
+    np.testing.assert_allclose([got.sum(axis=1), got.max(axis=1)], [np.ones(500), confidence], atol=1e-5)
+    np.testing.assert_array_equal(got.argsort(axis=1), odds.argsort(axis=1))
+    own = odds / odds.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(with_confidence(odds, own.max(axis=1)), own, atol=1e-6)
+
+
+@pytest.mark.parametrize("memory_gb", [1, 0.002])
+def test_probabilities_and_features_in_python_and_in_files(trained_run, room, tmp_path, cli, monkeypatch, memory_gb):
+    monkeypatch.setattr("iaf_jax.inference.prediction._MOST_IN_MEMORY", memory_gb * 1e6)
+    segmenter = Segmenter.load(trained_run, overrides={"eval.memory_gb": memory_gb})
+    labels, confidence = result = segmenter.predict(room.xyz, room.rgb, probabilities=True, features=True)
+    np.testing.assert_array_equal(np.take(segmenter.classes.codes, result.probabilities.argmax(axis=1)), labels)
+    np.testing.assert_allclose(result.probabilities.max(axis=1), confidence, atol=1e-4)
+    np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, atol=1e-5)
+    alike = cKDTree(result.features[::2]).query(result.features[1::2])[1]
+    assert np.mean(labels[::2][alike] == labels[1::2]) > 0.8 > np.bincount(labels).max() / len(labels)
+
+    flags = [f"--config.eval.memory_gb={memory_gb}", "--probabilities", "--features", f"--output={tmp_path / 'a.laz'}"]
+    assert cli("predict", f"--workdir={trained_run}", room.name, *flags)[0] == 0
+    fields = iaf_jax.read(tmp_path / "a.laz").fields
+    np.testing.assert_array_equal([fields[f"probability_{code}"] for code in range(10)], result.probabilities.T)
+    np.testing.assert_array_equal([fields[name] for name in fields if "feature_" in name], result.features.T)
 
 
 def test_one_bad_scan_does_not_stop_the_rest(trained_run, rooms, tmp_path, cli):

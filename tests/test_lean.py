@@ -19,11 +19,11 @@ from iaf_jax.main import main
 from iaf_jax.models import build_network
 from iaf_jax.models.contract import Output
 from iaf_jax.models.lean.blocks import local_shape
-from iaf_jax.models.lean.grid import grid_geometry
+from iaf_jax.models.lean.recipes import LeanOptions
 from iaf_jax.settings.configs import load_settings
-from iaf_jax.settings.networks import LeanOptions
 from iaf_jax.settings.schema import Augment, Cropping, Optimizer, Settings, Train
-from iaf_jax.training.step import initial_state, loss_share, tilted, update
+from iaf_jax.training.losses import loss_share, tilted
+from iaf_jax.training.step import initial_state, update
 from tests.helpers import TINY_LEAN, assert_trees_close, cloud_of_kind
 
 TINY = LeanOptions(voxel=0.3, widths=(8, 8), blocks=(1, 1), neighbors=(6, 6))
@@ -44,7 +44,8 @@ def test_neighbor_max_and_its_gradient_equal_loops(k):
 @pytest.mark.parametrize("kind", ["random", "duplicates", "planar", "uneven"])
 def test_levels_neighbours_and_shapes_equal_brute_force(kind):
     xyz = cloud_of_kind(kind, 300, np.random.default_rng(0))
-    geometry = grid_geometry(xyz, np.ones(300, bool), NO_KEY, 0.5, (300, 300), (27, 5))
+    network = build_network(replace(TINY, voxel=0.5, neighbors=(27, 5)), 3)
+    geometry = network.geometry(xyz, np.ones(300, bool), NO_KEY, (300, 300))
     fine, coarse = geometry.levels
     np.testing.assert_array_equal(np.floor(fine.xyz[geometry.rows] * 2), np.floor(xyz * 2))
     for level, unit, k in ((fine, 0.5, 27), (coarse, 1.0, 5)):
@@ -98,7 +99,7 @@ def test_the_dice_loss_equals_its_formula_over_the_classes_present():
     truth = np.where(level.valid[0], batch.labels[0, level.source[0]], -1)
     chances, truth = np.asarray(jax.nn.softmax(logits[0]))[truth >= 0], truth[truth >= 0]
     scores = [2 * chances[truth == c, c].sum() / (chances[:, c].sum() + (truth == c).sum()) for c in (0, 1)]
-    assert loss(dice=2) - loss() == pytest.approx(2 * (1 - np.mean(scores)), rel=1e-4)
+    assert loss(Train(steps=1, dice=2)) - loss() == pytest.approx(2 * (1 - np.mean(scores)), rel=1e-4)
 
 
 def test_the_unbiased_weighted_loss_is_least_at_the_true_frequencies():
@@ -138,20 +139,23 @@ def lean_run(rooms, tmp_path_factory):
 
 def test_a_mixed_crop_keeps_each_points_label(lean_run, rooms):
     segmenter = Segmenter.load(lean_run)
-    settings = replace(segmenter.settings, augment=Augment(mix=1.0))
+    settings = replace(segmenter.model.settings, augment=Augment(mix=1.0))
     dataset = open_dataset(settings.data)
-    example, scenes = Sampler(dataset, settings, segmenter.cropper).example(0, 0), {s.name: s for s in dataset.train}
-    halves = zip(example.scene.split(" + "), np.split(example.cut.rows, 2), strict=True)
+    example, scenes = (
+        Sampler(dataset, settings, segmenter.model.cropper).example(0, 0),
+        {s.name: s for s in dataset.train},
+    )
+    halves = zip(example.scene.split(" + "), np.split(example.crop.rows, 2), strict=True)
     codes = np.concatenate([scenes[name].open().points["code"][rows] for name, rows in halves])
     np.testing.assert_array_equal(example.labels, dataset.classes.numbers(codes))
-    np.testing.assert_allclose(*(half[:, :2].mean(axis=0) for half in np.split(example.cut.xyz, 2)), atol=1e-4)
+    np.testing.assert_allclose(*(half[:, :2].mean(axis=0) for half in np.split(example.crop.xyz, 2)), atol=1e-4)
 
 
 def test_mixed_crops_keep_their_supplied_regions_apart():
-    rows, regions = np.arange(3), np.array([[0], [0], [1]], "f4")
-    example = Example(Crop(np.eye(3, dtype="f4"), regions, rows, rows * 1.0, rows, rows), rows, NO_KEY, "")
+    rows, regions = np.arange(3), np.array([0, 0, 1])
+    example = Example(Crop(np.eye(3, dtype="f4"), np.eye(3), rows, rows * 1.0, rows, rows, regions), rows, NO_KEY, "")
     mixed = overlaid(example, example, Cropper(Cropping(points=8), ("region",)))
-    assert mixed.cut.features[:, 0].tolist() == [0, 0, 2, 1, 1, 3]
+    assert mixed.crop.regions.tolist() == [0, 0, 2, 1, 1, 3]
 
 
 def test_windows_label_as_well_as_crops_and_tiles_as_the_whole(lean_run, rooms):
@@ -177,7 +181,7 @@ def test_a_point_between_two_voxels_gets_their_mix():
     blend.add(Crop(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), results, np.ones(3))
     weights = 1 / (0.6**2 + (xyz[:3, :1] - xyz[:2, 0]) ** 2) ** 2
     want = np.r_[weights @ chances[:2] / weights.sum(axis=1, keepdims=True), chances[2:]]
-    labels, confidence = blend.count()
+    labels, confidence, _ = blend.count()
     assert labels.tolist() == [0, 1, 1, 0]
     np.testing.assert_allclose(confidence, want.max(axis=1), rtol=1e-5)
 

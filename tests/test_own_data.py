@@ -34,13 +34,13 @@ def test_the_scale_follows_the_point_spacing(name, factor, density, scale):
 
 
 def test_a_scaled_scene_gives_the_network_the_same_input():
-    crop, cuts = Cropping(voxel=0.3, keep="nearest", origin="floor", extras=("height",)), []
+    crop, crops = Cropping(voxel=0.3, keep="nearest", origin="floor", extras=("height",)), []
     for scale in (1, 8):
         scene, cropper = Scene.of(RawScene(np.round(XYZ * 64) / 64 * scale, {})), Cropper(crop, (), scale)
         center = np.full(3, 2.0 * scale)
-        cuts.append(cropper.cut(scene, cropper.rows_around(scene, center), center, np.random.default_rng(0)))
-    np.testing.assert_allclose(cuts[0].xyz, cuts[1].xyz, atol=1e-6)
-    np.testing.assert_allclose(cuts[0].features, cuts[1].features, atol=1e-6)
+        crops.append(cropper.cut(scene, cropper.rows_around(scene, center), center, np.random.default_rng(0)))
+    np.testing.assert_allclose(crops[0].xyz, crops[1].xyz, atol=1e-6)
+    np.testing.assert_allclose(crops[0].features, crops[1].features, atol=1e-6)
 
 
 def test_channels_are_found_and_intensity_has_no_scale(tmp_path):
@@ -93,8 +93,8 @@ assert not {"flax", "iaf_jax"} & set(sys.modules)
 def test_an_export_agrees_in_a_process_without_flax(trained_run, rooms, tmp_path, cli):
     assert cli("export", f"--workdir={trained_run}", f"--output={tmp_path / 'model.zip'}")[0] == 0
     segmenter, room = iaf_jax.load(trained_run), iaf_jax.read(rooms / "val/room_0.ply")
-    jobs = list(segmenter.protocol().plan(Scene.of(RawScene(room.xyz, room.channels))))
-    clouds = [cloud for job in jobs for _, cloud in segmenter.prepare(job)]
+    jobs = list(segmenter.model.protocol().plan(Scene.of(RawScene(room.xyz, room.channels))))
+    clouds = [cloud for job in jobs for _, cloud in segmenter.model.prepare(job)]
     np.savez(tmp_path / "crops.npz", **{key: [getattr(c, key) for c in clouds] for key in ("xyz", "features", "valid")})
     want = np.array([results["log_probabilities"].argmax(axis=1) for _, results in segmenter.run(jobs)])
     printed = subprocess.check_output([sys.executable, "-c", RUN_EXPORT, "model.zip", "crops.npz"], cwd=tmp_path)

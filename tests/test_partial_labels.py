@@ -49,8 +49,8 @@ def test_a_voxel_with_one_labelled_point_is_labelled(tmp_path):
     keys = {f"augment.{key}": 0 for key in ("mix", "slope", "density", "strays")} | {"crop.voxel": 1, "crop.size": 99}
     settings = load_settings("custom", keys)
     example = Sampler(dataset, settings, Cropper(settings.crop, ())).example(0, 0)
-    members = dataset.train[0].open().points["code"][example.cut.members]
-    assert set(np.flatnonzero(example.labels >= 0)) == set(example.cut.slots[members >= 0])
+    members = dataset.train[0].open().points["code"][example.crop.members]
+    assert set(np.flatnonzero(example.labels >= 0)) == set(example.crop.slots[members >= 0])
 
 
 @pytest.mark.parametrize(
@@ -70,9 +70,7 @@ def test_each_class_is_on_both_sides(tmp_path, scans):
     dataset = opened(tmp_path, scans)
     assert codes_of(dataset.train) == codes_of(dataset.validation) == set(dataset.classes.codes)
     assert not lopsided_classes(dataset)
-    trained, scored = (
-        sum(s.count(dataset.classes.codes) for s in side) for side in (dataset.train, dataset.validation)
-    )
+    trained, scored = (sum(s.counts.sum() for s in side) for side in (dataset.train, dataset.validation))
     assert 0.03 < scored / trained < 0.5
 
 

@@ -4,15 +4,15 @@ import pytest
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inference.evaluation import first_of_each_voxel
-from iaf_jax.inference.protocols import Protocol
-from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.model import Model
+from iaf_jax.inference.protocols import PAPERS, Coverage
 from iaf_jax.inputs import augment
 from iaf_jax.inputs.buckets import calibrate, smallest_fitting
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.inputs.feed import Feed
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.settings.configs import load_settings
-from iaf_jax.settings.presets import BACKBONES, preset
+from iaf_jax.settings.presets import model_names, preset
 from iaf_jax.settings.schema import Cropping, Eval
 from iaf_jax.storage.run_folder import Manifest
 from iaf_jax.training.ladders import with_ladders
@@ -22,11 +22,11 @@ _arm = np.random.default_rng(0).uniform(0, [12, 2, 1], (4000, 3))
 L_SHAPE = np.r_[_arm, _arm[:, [1, 0, 2]], [[500, 500, 0]]]
 
 
-def votes_per_point(kind, xyz, crop, **options):
-    scene, protocol = Scene.of(RawScene(xyz, {})), Protocol(kind, Cropper(crop, ()), Eval(**options))
-    cuts = [cut for job in protocol.plan(scene) for cut in job()]
-    voters = np.concatenate([cut.members[protocol.vote_weights(cut)[cut.slots] > 0] for cut in cuts])
-    return np.bincount(voters, minlength=len(scene)), cuts
+def votes_per_point(kind, xyz, cropping, **options):
+    scene, protocol = Scene.of(RawScene(xyz, {})), PAPERS.get(kind, Coverage)(Cropper(cropping, ()), Eval(**options))
+    crops = [crop for job in protocol.plan(scene) for crop in job()]
+    voters = np.concatenate([crop.members[protocol.weights(crop)[crop.slots] > 0] for crop in crops])
+    return np.bincount(voters, minlength=len(scene)), crops
 
 
 def test_the_papers_protocol_puts_400_columns_over_a_point():
@@ -37,15 +37,17 @@ def test_the_papers_protocol_puts_400_columns_over_a_point():
 
 
 @pytest.mark.parametrize("votes", [1, 3])
-@pytest.mark.parametrize("crop", [Cropping(replace="never"), Cropping(size=6, voxel=0.15, points=900, keep="nearest")])
-def test_coverage_reaches_every_point_and_skips_empty_space(votes, crop):
-    counts, cuts = votes_per_point("coverage", L_SHAPE, crop, votes=votes)
-    assert counts.min() >= votes and len(cuts) < 80 * votes
-    assert max(len(cut.xyz) for cut in cuts) <= crop.points
+@pytest.mark.parametrize(
+    "cropping", [Cropping(replace="never"), Cropping(size=6, voxel=0.15, points=900, keep="nearest")]
+)
+def test_coverage_reaches_every_point_and_skips_empty_space(votes, cropping):
+    counts, crops = votes_per_point("coverage", L_SHAPE, cropping, votes=votes)
+    assert counts.min() >= votes and len(crops) < 80 * votes
+    assert max(len(crop.xyz) for crop in crops) <= cropping.points
 
 
 @pytest.mark.parametrize(
-    ("kind", "crop", "options"),
+    ("kind", "cropping", "options"),
     [
         ("blocks", Cropping(size=1.5, points=256), {"stride": 0.75}),
         ("passes", Cropping(size=1000, voxel=0.3, points=700, keep="nearest"), {}),
@@ -53,22 +55,22 @@ def test_coverage_reaches_every_point_and_skips_empty_space(votes, crop):
         ("spheres", Cropping(shape="sphere", size=2.4, voxel=0.1, keep="nearest"), {"sphere_votes": 3}),
     ],
 )
-def test_each_papers_protocol_gives_every_point_a_vote(kind, crop, options):
-    counts, cuts = votes_per_point(kind, L_SHAPE, crop, **options)
-    assert counts.min() >= 1 and max(len(cut.xyz) for cut in cuts) <= crop.points
+def test_each_papers_protocol_gives_every_point_a_vote(kind, cropping, options):
+    counts, crops = votes_per_point(kind, L_SHAPE, cropping, **options)
+    assert counts.min() >= 1 and max(len(crop.xyz) for crop in crops) <= cropping.points
     if kind == "blocks":
-        assert all(len(cut.xyz) == 256 and np.ptp(cut.xyz[:, :2], axis=0).max() < 1.501 for cut in cuts)
+        assert all(len(crop.xyz) == 256 and np.ptp(crop.xyz[:, :2], axis=0).max() < 1.501 for crop in crops)
     if kind == "whole":
-        assert len(cuts) == 1 and counts.max() == 1
+        assert len(crops) == 1 and counts.max() == 1
 
 
 def test_points_that_share_a_voxel_share_its_input():
     scene = Scene.of(RawScene(L_SHAPE[:3000], {}))
     cropper, xyz = Cropper(Cropping(voxel=0.4, keep="nearest"), ()), scene.points["xyz"]
-    cut = cropper.cut(scene, np.arange(3000), xyz[0], np.random.default_rng(0))
-    assert len(np.unique(np.floor(cut.xyz / 0.4), axis=0)) == len(cut.xyz) < 1000
-    moved = xyz[cut.members] - xyz[cut.rows[0]] + cut.xyz[0]
-    np.testing.assert_array_equal(np.floor(moved / 0.4), np.floor(cut.xyz[cut.slots] / 0.4))
+    crop = cropper.cut(scene, np.arange(3000), xyz[0], np.random.default_rng(0))
+    assert len(np.unique(np.floor(crop.xyz / 0.4), axis=0)) == len(crop.xyz) < 1000
+    moved = xyz[crop.members] - xyz[crop.rows[0]] + crop.xyz[0]
+    np.testing.assert_array_equal(np.floor(moved / 0.4), np.floor(crop.xyz[crop.slots] / 0.4))
 
 
 def test_voxel_accuracy_reads_each_voxels_first_point():
@@ -80,7 +82,7 @@ def test_voxel_accuracy_reads_each_voxels_first_point():
 
 
 @pytest.mark.parametrize("recipe", ["s3dis", "scannet"])
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", [name for name in model_names() if "refl" not in name and "small" not in name])
 def test_every_augmentation_survives_black_and_a_far_stray(name, recipe):
     settings = preset(name, recipe).augment
     for seed in range(12):
@@ -107,13 +109,13 @@ def test_rooms_of_many_sizes_train_in_four_buckets_with_little_padding(tmp_path)
     settings = load_settings("custom:minkunet18", {"data.root": str(tmp_path), "crop.voxel": 0.1, "crop.size": 99})
     dataset = open_dataset(settings.data)
     manifest = with_ladders(Manifest(dataset.classes, (), {}), settings, dataset)
-    segmenter = Segmenter(settings, manifest)
-    feed = Feed(Sampler(dataset, settings, segmenter.cropper), segmenter.batcher, manifest.training_ladder, 6)
+    model = Model.of(settings, manifest)
+    feed = Feed(Sampler(dataset, settings, model.cropper), model.batcher, manifest.training_ladder, 6)
     steps = [feed.examples(step, range(6)) for step in range(30)]
-    used = sum(sum(segmenter.batcher.sizes(example.cut.xyz)) for _, examples in steps for example in examples)
+    used = sum(sum(model.batcher.sizes(example.crop.xyz)) for _, examples in steps for example, _ in examples)
     assert 1 < len({bucket for bucket, _ in steps}) <= 4 and len(manifest.inference_ladder) <= 4
     assert used / sum(6 * sum(bucket) for bucket, _ in steps) > 0.75
 
     huge = Scene.of(RawScene(rng.uniform(0, [20, 20, 0.02], (40_000, 3)), {}))
-    parts = [cut for job in segmenter.protocol().plan(huge) for cut, _ in segmenter.prepare(job)]
-    assert len(parts) > 1 and len(np.unique(np.concatenate([cut.members for cut in parts]))) == len(huge)
+    parts = [crop for job in model.protocol().plan(huge) for crop, _ in model.prepare(job)]
+    assert len(parts) > 1 and len(np.unique(np.concatenate([crop.members for crop in parts]))) == len(huge)

@@ -96,4 +96,4 @@ def test_the_block_sampler_avoids_unlabelled_ground(tmp_path):
     settings = load_settings("scannet", {"data.root": str(tmp_path)})
     sampler = Sampler(open_dataset(settings.data), settings, Cropper(settings.crop, ()))
     for example in (sampler.example(0, position) for position in range(20)):
-        assert example.cut.features.shape == (8192, 0) and np.mean(example.labels == 0) > 0.65
+        assert example.crop.features.shape == (8192, 0) and np.mean(example.labels == 0) > 0.65

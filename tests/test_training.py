@@ -48,6 +48,10 @@ def test_a_run_learns_and_records_it(trained_run):
     best = max(read_rows(trained_run / "validation.jsonl"), key=lambda row: row["miou"])
     assert (results["step"], results["miou"]) == (best["step"], best["miou"])
     assert b"train/loss" in next((trained_run / "tensorboard").iterdir()).read_bytes()
+    assert b"validation/iou/floor" in next((trained_run / "tensorboard").iterdir()).read_bytes()
+    assert rows[-1]["iou"]["floor"] > rows[0]["iou"]["floor"] and rows[-1]["gradient_norm"] > 0
+    seconds = 4 * 3 * 128 / rows[-1]["points_per_second"]  # Four steps of three full crops.
+    assert 0 < rows[-1]["data_wait_seconds"] < seconds < 60 * results["minutes"]
 
 
 def test_ctrl_c_then_resuming_equals_an_unbroken_run(trained_run, rooms, tmp_path, cli, monkeypatch):
@@ -89,7 +93,7 @@ def test_a_non_finite_step_is_skipped_and_a_time_limit_ends_the_run(rooms, tmp_p
 
     def poisoned(sampler, *numbers):
         drawn = example(sampler, *numbers)
-        drawn.cut.features[0] = np.nan
+        drawn.crop.features[0] = np.nan
         return drawn
 
     monkeypatch.setattr(Sampler, "example", poisoned)

@@ -13,7 +13,7 @@ from iaf_jax.storage.logs import read_rows
 from iaf_jax.training.loop import Trainer
 from iaf_jax.training.optimizer import build_optimizer, build_schedule
 from iaf_jax.training.progress import TICKS
-from tests.helpers import assert_trees_close
+from tests.helpers import assert_trees_close, untimed_rows
 from tests.test_scannet import RGB, XYZ, raw_json, write_scannet
 
 BACKBONE = {"widths": (8, 8), "blocks": (1, 0), "stem_width": 8, "voxel": 0.5}
@@ -80,10 +80,10 @@ def test_stopping_in_each_stage_and_between_them_changes_nothing(run, scans, tmp
 
     monkeypatch.setattr(Trainer, "_read_metrics", interrupt)
     assert cli(*arguments(scans, tmp_path))[0] == 130
-    assert iaf_jax.load(tmp_path).stage == "backbone"
+    assert iaf_jax.load(tmp_path).model.stage == "backbone"
     assert [cli(*arguments(scans, tmp_path))[0] for _ in range(3)] == [130, 130, 0]
     assert_trees_close(iaf_jax.load(tmp_path).variables, iaf_jax.load(run).variables, rtol=0)
-    assert (tmp_path / "metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
+    assert untimed_rows(tmp_path / "metrics.jsonl") == untimed_rows(run / "metrics.jsonl")
 
 
 @pytest.mark.slow

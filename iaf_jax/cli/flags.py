@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from iaf_jax.cli import command_word
 from iaf_jax.errors import UserError
 from iaf_jax.io.frame import METRES_PER_UNIT, UP_AXES
 
@@ -22,7 +23,7 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
         overrides[key] = value if equals else next(remaining, "--")
         if not equals and overrides[key].startswith("--"):
             raise UserError(f"{argument} needs a value, as in {argument}=VALUE.")
-    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+    if command_word(rest) == "train" != rest[0]:
         rest.insert(0, "train")
     flags = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
     if overrides and not flags.configurable:
@@ -96,6 +97,12 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--workdir", type=_folder, metavar="RUN", help="the run folder (default: runs/CONFIG-MODEL)")
     for each in (evaluate, predict, report, export, submit):
         each.add_argument("--workdir", type=_folder, required=True, metavar="RUN")
+    for each in (train, crossval, evaluate, predict, report, export, submit, sweep):
+        each.add_argument(
+            "--plugin", dest="plugins", action="append", default=[], metavar="FILE", help="your own code, to run first"
+        )
+    train.add_argument("--no-eval", dest="evaluate", action="store_false", help="skip the final evaluation")
+    train.add_argument("--profile", action="store_true", help="write a trace of ten steps to RUN/profile")
     one_checkpoint = evaluate.add_mutually_exclusive_group()
     one_checkpoint.add_argument("--follow", action="store_true", help="score each checkpoint until the run finishes")
     for each in (train, crossval, evaluate):
@@ -113,6 +120,8 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="a point file, or a folder of them")
     predict.add_argument("--output", required=True, metavar="FILE_OR_DIR")
     predict.add_argument("--field", help="the field to write, such as classification (default: prediction)")
+    predict.add_argument("--probabilities", action="store_true", help="add a field probability_CODE for each class")
+    predict.add_argument("--features", action="store_true", help="add the network's last layer, as fields feature_N")
     predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
     predict.add_argument(
         "--no-check", dest="check", action="store_false", help="label a scan that looks unlike the training scans"

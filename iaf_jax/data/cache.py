@@ -5,17 +5,19 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 from tqdm import tqdm
 
 from iaf_jax.data.cells import CellIndex
+from iaf_jax.data.classes import LabelMap, Legend
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.errors import UserError
 from iaf_jax.runtime.atomic import replacing
@@ -34,6 +36,7 @@ class Source:
     files: tuple[Path, ...]  # Every file that `reader` opens.
     reader: Callable[..., RawScene]  # Called with the files, then the arguments.
     arguments: tuple[Any, ...] = ()
+    legend: Legend | None = None  # If it is not the data set's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +50,15 @@ class StoredScene:
     no_class: tuple[int, ...]
     label_field: str
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
+    labels: LabelMap = LabelMap({}, (), 0)  # Known once all of a data set has been read.  # noqa: RUF009
 
-    def count(self, codes: Iterable[int]) -> int:
-        return sum(self.code_counts.get(code, 0) for code in codes)
+    @cached_property
+    def counts(self) -> Int[np.ndarray, " targets"]:
+        """The points with each target."""
+        counts = np.zeros(self.labels.size, int)
+        for code, target in self.labels.targets.items():
+            counts[target] += self.code_counts.get(code, 0)
+        return counts
 
 
 def store_all(sources: Sequence[Source], quietly: bool = False) -> list[StoredScene]:

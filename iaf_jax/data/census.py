@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+from jaxtyping import Int
+
 from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.classes import membership
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.errors import UserError
 
@@ -10,36 +14,35 @@ _OVERWHELMING = 0.95
 
 
 def format_census(dataset: Dataset) -> str:
-    """The points of each class, for training and for validation."""
-    sides, classes = (dataset.train, dataset.validation), dataset.classes
-    rows = [
-        (name, *(sum(scene.count([code]) for scene in side) for side in sides))
-        for code, name in zip(classes.codes, classes.names, strict=True)
-    ]
-    rows.append(("(unlabelled)", *(sum(scene.size - scene.count(classes.codes) for scene in side) for side in sides)))
-    width = max(map(len, (*classes.names, "(unlabelled)")))
-    lines = [f"  {name:<{width}}{train:>15,}{validation:>15,}" for name, train, validation in rows]
+    """The points of each class and group, for training and for validation."""
+    names, sides = [*_target_names(dataset), "(unlabelled)"], []
+    for scenes in (dataset.train, dataset.validation):
+        counts = _counts(dataset, scenes)
+        sides.append([*counts, sum(scene.size for scene in scenes) - counts.sum()])
+    width = max(map(len, names))
+    lines = [f"  {name:<{width}}{train:>15,}{held:>15,}" for name, train, held in zip(names, *sides, strict=True)]
     return "\n".join([f"{'Classes':<{width + 2}}{'training':>15}{'validation':>15}", *lines])
 
 
 def lopsided_classes(dataset: Dataset) -> list[str]:
     """A warning for the classes that only training has, and one for those that only validation has."""
-    named = dict(zip(dataset.classes.codes, dataset.classes.names, strict=True))
-    taught, scored = (
-        {code for scene in side for code in scene.code_counts} for side in (dataset.train, dataset.validation)
-    )
+    table, names = membership(len(dataset.classes), dataset.groups), np.array(dataset.classes.names)
+    taught, scored = (_counts(dataset, side) @ table > 0 for side in (dataset.train, dataset.validation))
     remarks = {
-        "No validation point is of these classes, so they get no score": taught - scored if dataset.validation else (),
-        "No training point is of these classes, so they cannot be learned": scored - taught,
+        "No validation point is of these classes, so they get no score": taught & ~scored & bool(dataset.validation),
+        "No training point is of these classes, so they cannot be learned": scored & ~taught,
     }
-    names = {remark: [name for code, name in named.items() if code in codes] for remark, codes in remarks.items()}
-    return [f"{remark}: {', '.join(found)}." for remark, found in names.items() if found]
+    return [f"{remark}: {', '.join(names[which])}." for remark, which in remarks.items() if which.any()]
 
 
 def check_labels(dataset: Dataset, root: str) -> None:
-    codes, description = dataset.classes.codes, Path(root) / "dataset.json"
-    blanks = [(code, scene.count([code])) for scene in dataset.train if (code := _blank_code(scene)) in codes]
-    share = sum(count for _, count in blanks) / sum(scene.count(codes) for scene in dataset.train)
+    counts, description = _counts(dataset, dataset.train), Path(root) / "dataset.json"
+    blanks = [
+        (code, scene.code_counts.get(code, 0))
+        for scene in dataset.train
+        if (code := _blank_code(scene)) in scene.labels.targets
+    ]
+    share = sum(count for _, count in blanks) / counts.sum()
     if share > _OVERWHELMING and not dataset.described:
         found = sorted({code for code, count in blanks if count})
         raise UserError(
@@ -47,11 +50,22 @@ def check_labels(dataset: Dataset, root: str) -> None:
             f'points that nobody has labelled. If that is what it means, write {{"ignore": {found}}} in {description}. '
             f'If it is a class, name it and the others there, as in {{"classes": {{"{found[0]}": "other", ...}}}}.'
         )
-    if len(present := [code for code in codes if any(scene.count([code]) for scene in dataset.train)]) == 1:
+    if np.count_nonzero(counts) == 1:
+        only = _target_names(dataset)[counts.argmax()]
+        label = f"is `{only}`" if dataset.described else f"has the code {only}"
         raise UserError(
-            f"Every labelled training point in {root} has the code {present[0]}, and a model needs two classes to tell "
+            f"Every labelled training point in {root} {label}, and a model needs two classes to tell "
             f'apart. Label some points of another, or check "label_field" and "ignore" in {description}.'
         )
+
+
+def _counts(dataset: Dataset, scenes: list[StoredScene]) -> Int[np.ndarray, " targets"]:
+    return sum((scene.counts for scene in scenes), np.zeros(len(dataset.classes) + len(dataset.groups), int))
+
+
+def _target_names(dataset: Dataset) -> list[str]:
+    names = dataset.classes.names
+    return [*names, *(" or ".join(names[number] for number in group) for group in dataset.groups)]
 
 
 def _blank_code(scene: StoredScene) -> int:

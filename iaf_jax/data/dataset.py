@@ -2,32 +2,28 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Float, Float32
 
-from iaf_jax.data.cache import StoredScene, store_all
-from iaf_jax.data.classes import Classes
-from iaf_jax.data.datasets import folder, rooms, s3dis, scannet
+from iaf_jax.data.cache import Source, StoredScene, store_all
+from iaf_jax.data.classes import Classes, Groups, Legend, classes_of, label_maps, membership
+from iaf_jax.data.datasets import list_dataset
 from iaf_jax.data.datasets.listing import Listing
 from iaf_jax.data.holdout import labelled_split, plain_split
+from iaf_jax.data.scans import require_channels
+from iaf_jax.data.scene import OWN_COLUMNS
 from iaf_jax.errors import UserError
-from iaf_jax.settings.schema import Channel, Data
+from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, indispensable, own_fields
+from iaf_jax.settings.schema import Data
 
 log = logging.getLogger(__name__)
 
-_LISTERS: dict[str, Callable[[Data], Listing]] = {
-    "s3dis": s3dis.list_rooms,
-    "scannet": scannet.list_scans,
-    "folder": folder.list_scans,
-    "generated": rooms.list_generated,
-}
 _MOST_CLASSES = 1000
+_FIELD_SAMPLE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,18 +31,22 @@ class Dataset:
     train: list[StoredScene]
     validation: list[StoredScene]
     classes: Classes
+    groups: Groups
     channels: tuple[str, ...]
     notes: list[str]  # What is missing or was repaired.
     described: bool = True  # Something says what the codes mean, which are otherwise those found.
+    legends: dict[str, Legend] = field(default_factory=dict)  # By subfolder, those that say more than `classes` does.
 
     @property
     def labelled(self) -> list[StoredScene]:
         """The training scenes that have something to teach."""
-        return [scene for scene in self.train if scene.count(self.classes.codes)]
+        return [scene for scene in self.train if scene.counts.any()]
 
     @property
-    def class_counts(self) -> Int[np.ndarray, " classes"]:
-        return np.array([sum(scene.count([code]) for scene in self.train) for code in self.classes.codes])
+    def class_counts(self) -> Float[np.ndarray, " classes"]:
+        """The training points of each class. Those of a group are shared out evenly."""
+        table = membership(len(self.classes), self.groups)
+        return np.sum([scene.counts for scene in self.train], axis=0) @ (table / table.sum(axis=1, keepdims=True))
 
     def class_weights(self, balance: float) -> Float32[np.ndarray, " classes"]:
         """Each class's share of the training points to the power of minus `balance`."""
@@ -54,22 +54,78 @@ class Dataset:
         # The floor keeps a class with a handful of points from taking over.
         return ((counts / counts.sum() + 0.005) ** -balance).astype(np.float32)
 
+    def field_scale(self, name: str) -> FieldScale:
+        step = sum(scene.size for scene in self.labelled) // _FIELD_SAMPLE + 1
+        return FieldScale.of(np.concatenate([np.array(scene.open().points[name][::step]) for scene in self.labelled]))
+
 
 def open_dataset(
     data: Data, with_regions: bool = False, can_drop: bool = False, trained_on: Mapping[str, str] | None = None
 ) -> Dataset:
     """If the model `can_drop` channels, a scan need not have them all. A run that resumes was `trained_on` these."""
-    listing = _announced(_split(_list(data), data.holdout, trained_on or {}))
-    scenes = store_all(listing.train + listing.validation)
-    train, validation, classes = scenes[: len(listing.train)], scenes[len(listing.train) :], _classes(listing, scenes)
-    dataset = Dataset(train, validation, classes, (), _notes(listing, scenes), listing.classes is not None)
+    if taken := [name for name in data.channels or () if name in (*OWN_COLUMNS, REGION)]:
+        raise UserError(
+            f"`{taken[0]}` has its own use. To read a field of that name, write it as `{taken[0].title()}`."
+        )
+    dataset = _read(_announced(_split(list_dataset(data), data.holdout, trained_on or {})))
     if not dataset.labelled:
         raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
     channels = _usual_channels(dataset, can_drop) if data.channels is None else data.channels
-    channels += ("region",) * with_regions
-    offered = {name for scene in train for name in scene.channels}
-    required = tuple(name for name in channels if not can_drop or name == "region" or name not in offered)
+    channels += (REGION,) * with_regions
+    offered = {name for scene in dataset.train for name in scene.channels}
+    required = indispensable(channels, can_drop) + tuple(name for name in channels if name not in offered)
     return _checked(replace(dataset, channels=channels), required)
+
+
+def open_for_scoring(
+    data: Data, classes: Classes, legend: Legend, channels: tuple[str, ...], trained_on: Mapping[str, str]
+) -> Dataset:
+    """The scenes on which to score a trained model: the validation split, or all of a folder of new scans.
+
+    `legend` is the run's, for scans that come with none.
+    """
+    listing = list_dataset(msgspec.structs.replace(data, channels=own_fields(channels)))
+    # The run's own data is split as it was for training. Any other is scored whole.
+    if {name.removesuffix(" (train)") for name in trained_on} <= {s.name for s in listing.train + listing.validation}:
+        split = _split(listing, data.holdout, trained_on)
+        listing = split if [source.name for source in split.train] == list(trained_on) else listing
+    if not listing.validation and [source.name for source in listing.train] == list(trained_on):
+        listing = listing._replace(notes=["These scenes have the names of those that the run trained on."])
+    sources = _announced(listing).validation or listing.train
+    scenes, legends = store_all(sources), []
+    for source in sources:
+        own = source.legend or listing.legend
+        ignore = {*own.ignore, *classes.ignore, *_set_aside(scenes)} - {*classes.codes, *(legend.names or ())}
+        legends.append(Legend(own.names or legend.names, tuple(sorted(ignore | set(own.ignore if own.names else ())))))
+    scenes, groups = _mapped(scenes, legends, classes)
+    return _checked(Dataset([], scenes, classes, groups, channels, _notes(listing, scenes)), channels)
+
+
+def _read(listing: Listing, quietly: bool = False) -> Dataset:
+    sources, first = listing.train + listing.validation, len(listing.train)
+    scenes, legends = store_all(sources, quietly), [source.legend or listing.legend for source in sources]
+    if described := any(legend.names is not None for legend in legends):
+        _check_all_described(sources, legends)
+    everyone = {"": listing.legend, **listing.local_legends}
+    classes = classes_of(list(everyone.values())) if described else _classes_found(scenes, legends)
+    scenes, groups = _mapped(scenes, legends, classes)
+    plain = (None, classes.legend.names)
+    telling = {place: legend for place, legend in everyone.items() if place or legend.names not in plain}
+    return Dataset(scenes[:first], scenes[first:], classes, groups, (), _notes(listing, scenes), described, telling)
+
+
+def _mapped(scenes: list[StoredScene], legends: list[Legend], classes: Classes) -> tuple[list[StoredScene], Groups]:
+    maps, groups = label_maps(legends, classes)
+    return [replace(scene, labels=labels) for scene, labels in zip(scenes, maps, strict=True)], groups
+
+
+def _check_all_described(sources: list[Source], legends: list[Legend]) -> None:
+    for source, legend in zip(sources, legends, strict=True):
+        if legend.names is None:
+            raise UserError(
+                f"No dataset.json names the classes of {source.files[0]}, though other scans' are named. Put one with "
+                '"classes" in its folder, or in one above it.'
+            )
 
 
 def _split(listing: Listing, share: float, trained_on: Mapping[str, str]) -> Listing:
@@ -78,9 +134,8 @@ def _split(listing: Listing, share: float, trained_on: Mapping[str, str]) -> Lis
     plain = plain_split(listing, share)
     if not share:
         return plain
-    scenes = store_all(listing.train + listing.validation, quietly=True)
-    codes = _classes(listing, scenes).codes
-    chosen = labelled_split(listing, share, scenes, tuple(sorted(codes)))
+    whole = _read(listing, quietly=True)
+    chosen = labelled_split(listing, share, whole.train + whole.validation)
     # A stored run may have been split by names alone, and must not be validated on what it has learned.
     if trained_on and _summaries(chosen, trained_on) != trained_on and _summaries(plain, trained_on) == trained_on:
         return plain
@@ -92,31 +147,6 @@ def _summaries(listing: Listing, expected: Mapping[str, str]) -> dict[str, str] 
     if [source.name for source in listing.train] != list(expected):
         return None
     return {scene.name: summarise(scene) for scene in store_all(listing.train, quietly=True)}
-
-
-def open_for_scoring(data: Data, classes: Classes, channels: tuple[str, ...], trained_on: Mapping[str, str]) -> Dataset:
-    """The scenes on which to score a trained model: the validation split, or all of a folder of new scans."""
-    listing = _list(data)
-    # The run's own data is split as it was for training. Any other is scored whole.
-    if {name.removesuffix(" (train)") for name in trained_on} <= {s.name for s in listing.train + listing.validation}:
-        split = _split(listing, data.holdout, trained_on)
-        listing = split if [source.name for source in split.train] == list(trained_on) else listing
-    if not listing.validation and [source.name for source in listing.train] == list(trained_on):
-        listing = listing._replace(notes=["These scenes have the names of those that the run trained on."])
-    sources = _announced(listing).validation or listing.train
-    if listing.classes:
-        known = dict(zip(classes.codes, classes.names, strict=True))
-        for code, name in zip(listing.classes.codes, listing.classes.names, strict=True):
-            if known.get(code, name).lower() not in (name.lower(), str(code)) and name in classes.names:
-                raise UserError(f"Code {code} is `{name}` in {data.root} but `{known[code]}` in the run. Recode it.")
-    scenes = store_all(sources)
-    ignore = {*classes.ignore, *listing.ignore, *_set_aside(scenes)} - set(classes.codes)
-    classes = msgspec.structs.replace(classes, ignore=tuple(sorted(ignore)))
-    return _checked(Dataset([], scenes, classes, channels, _notes(listing, scenes)), channels)
-
-
-def _list(data: Data) -> Listing:
-    return _LISTERS[data.kind](msgspec.structs.replace(data, root=str(Path(data.root).expanduser())))
 
 
 def _announced(listing: Listing) -> Listing:
@@ -133,23 +163,22 @@ def _set_aside(scenes: list[StoredScene]) -> tuple[int, ...]:
     return tuple({code for scene in scenes for code in scene.no_class})
 
 
-def _classes(listing: Listing, scenes: list[StoredScene]) -> Classes:
-    if listing.classes:
-        return listing.classes
-    ignore = listing.ignore + _set_aside(scenes)
-    found = sorted({code for scene in scenes for code in scene.code_counts})
-    codes = tuple(code for code in found if code >= 0 and code not in ignore)
+def _classes_found(scenes: list[StoredScene], legends: list[Legend]) -> Classes:
+    aside = {*_set_aside(scenes), -1}
+    used = {code for scene, own in zip(scenes, legends, strict=True) for code in scene.code_counts.keys() - own.ignore}
+    codes = tuple(sorted(code for code in used - aside if code >= 0))
     if len(codes) > _MOST_CLASSES:
         raise UserError(
             f"The labels of {scenes[0].origin_file.parent} take {len(codes):,} values, and the limit is "
             f'{_MOST_CLASSES:,} classes. If they are object ids, name the right "label_field" in dataset.json.'
         )
-    return Classes(codes, tuple(map(str, codes)), tuple(sorted({*found, *ignore, -1} - set(codes))))
+    ignore = used | aside | {code for legend in legends for code in legend.ignore}
+    return Classes(codes, tuple(map(str, codes)), tuple(sorted(ignore - set(codes))))
 
 
 def _usual_channels(dataset: Dataset, can_drop: bool) -> tuple[str, ...]:
     chosen, scenes = [], dataset.labelled + dataset.validation
-    for name in get_args(Channel):
+    for name in CHANNELS:
         lacking = [scene for scene in scenes if name not in scene.channels]
         taught = any(name in scene.channels for scene in dataset.labelled)
         if taught and len(lacking) <= (len(scenes) // 2 if can_drop else 0):
@@ -161,18 +190,10 @@ def _usual_channels(dataset: Dataset, can_drop: bool) -> tuple[str, ...]:
 
 def _checked(dataset: Dataset, required: tuple[str, ...]) -> Dataset:
     for scene in dataset.train + dataset.validation:
-        dataset.classes.check(scene.code_counts, scene.origin_file)
+        scene.labels.check(scene.code_counts, scene.origin_file)
     for scene in dataset.labelled + dataset.validation:
         require_channels(required, scene.channels, scene.origin_file)
     return dataset
-
-
-def require_channels(needed: tuple[str, ...], present: tuple[str, ...], origin: object) -> None:
-    if missing := [name for name in needed if name not in present]:
-        raise UserError(
-            f"{origin} has no `{missing[0]}` channel, which the model reads. Use scans that have it, or a model "
-            "trained without it (--config.data.channels)."
-        )
 
 
 def summarise(scene: StoredScene) -> str:

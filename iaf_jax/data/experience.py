@@ -24,7 +24,7 @@ class Experience(msgspec.Struct, frozen=True):
 
     @staticmethod
     def of(
-        kinds: Sequence[Kind], dimensions: Sequence[Dimensions], counts: Int[np.ndarray, " classes"]
+        kinds: Sequence[Kind], dimensions: Sequence[Dimensions], counts: Float[np.ndarray, " classes"]
     ) -> "Experience":
         spacing, extent, height = ((min(values), max(values)) for values in zip(*dimensions, strict=True))
         return Experience(tuple(sorted(set(kinds))), spacing, extent, height, tuple((counts / counts.sum()).tolist()))

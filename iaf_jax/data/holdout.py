@@ -54,13 +54,13 @@ def plain_split(listing: Listing, share: float) -> Listing:
     return _divided(listing, held_out, strips)
 
 
-def labelled_split(listing: Listing, share: float, scenes: Sequence[StoredScene], codes: tuple[int, ...]) -> Listing:
+def labelled_split(listing: Listing, share: float, scenes: Sequence[StoredScene]) -> Listing:
     """Holds out whole places if there are enough, and strips of scans where that puts more classes on both sides."""
-    labelled = [scene for scene in scenes if scene.count(codes)]
+    labelled = [scene for scene in scenes if scene.counts.any()]
     places = _shuffled_places(listing, labelled)
-    rows, counts = {place: row for row, place in enumerate(places)}, np.zeros((len(places), len(codes)), int)
+    rows, counts = {place: row for row, place in enumerate(places)}, np.zeros((len(places), scenes[0].labels.size), int)
     for scene in labelled:
-        counts[rows[listing.place_of(scene.name)]] += [scene.code_counts.get(code, 0) for code in codes]
+        counts[rows[listing.place_of(scene.name)]] += scene.counts
     out = _choose_places(counts, int(len(places) * share))
     total, siblings = np.array([counts[~out].sum(axis=0), counts[out].sum(axis=0)]), Counter[str]()
     siblings.update(listing.place_of(scene.name) for scene in labelled)
@@ -73,7 +73,7 @@ def labelled_split(listing: Listing, share: float, scenes: Sequence[StoredScene]
     ]
     held_out = [place for place in places if out[rows[place]]]
     options = {
-        scene.name: _strip_options(scene, share, codes, listing.place_of(scene.name) in held_out, first=not out.any())
+        scene.name: _strip_options(scene, share, listing.place_of(scene.name) in held_out, first=not out.any())
         for scene in divisible
     }
     return _divided(listing, held_out, _choose_strips(total, options))
@@ -103,21 +103,19 @@ def _choose_places(counts: Int[np.ndarray, "places classes"], wanted: int) -> Bo
     return out
 
 
-def _strip_options(
-    scene: StoredScene, share: float, codes: tuple[int, ...], held_out: bool, first: bool
-) -> dict[Strip | None, Counts]:
+def _strip_options(scene: StoredScene, share: float, held_out: bool, first: bool) -> dict[Strip | None, Counts]:
     """What each strip changes, against leaving the scan whole. That comes last if strips are to come `first`."""
-    points = scene.open().points
+    points, codes, size = scene.open().points, tuple(scene.labels.targets), scene.labels.size
     labelled = np.isin(points["code"], codes)
     xyz, found = points["xyz"][labelled], points["code"][labelled]
-    numbers, whole = np.searchsorted(codes, found), np.zeros((2, len(codes)), int)
-    whole[int(held_out)] = np.bincount(numbers, minlength=len(codes))
+    numbers, whole = scene.labels(found), np.zeros((2, size), int)
+    whole[int(held_out)] = scene.counts
     options: dict[Strip | None, Counts] = {} if first else {None: 0 * whole}
     for number in range(1, 2 * _POSITIONS + 1):
         strip = Strip(share) if number == 1 and labelled.all() else Strip(share, codes, number)
         sides = strip.sides(xyz, found)
         if all(side.any() for side in sides):
-            options[strip] = np.array([np.bincount(numbers[side], minlength=len(codes)) for side in sides]) - whole
+            options[strip] = np.array([np.bincount(numbers[side], minlength=size) for side in sides]) - whole
     return options | {None: 0 * whole}
 
 

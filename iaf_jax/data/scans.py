@@ -1,18 +1,32 @@
 """From a file's cloud to what a network reads: metres with z up, and the channels it has."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from iaf_jax.data.scene import RawScene
+from iaf_jax.errors import UserError
 from iaf_jax.io import Cloud
+from iaf_jax.io.channels import channel, own_fields
 from iaf_jax.io.cloud import as_rgb8
 from iaf_jax.io.frame import to_metres, turn_upright
 
 
-def to_scan(cloud: Cloud, unit: str | None = None, up_axis: str | None = None) -> RawScene:
+def to_raw_scene(
+    cloud: Cloud, unit: str | None = None, up_axis: str | None = None, fields: Iterable[str] = ()
+) -> RawScene:
     """Colour is left at the file's depth, which only the whole file can tell. See `with_rgb8`."""
     channels, up_axis = dict(cloud.channels), up_axis or "z"
-    if "normals" in channels:
-        channels["normals"] = turn_upright(channels["normals"], up_axis).astype(np.float32)
+    for name in fields:
+        if (values := cloud.channel(name)) is None:
+            raise UserError(
+                f"{cloud.name} has no numeric field `{name}`, which `data.channels` names for the model to read. "
+                f"Its fields are: {', '.join(cloud.fields)}."
+            )
+        channels[name] = values
+    for name in channels:
+        if channel(name).is_direction:
+            channels[name] = turn_upright(channels[name], up_axis).astype(np.float32)
     return RawScene(to_metres(cloud, unit, up_axis), channels)
 
 
@@ -24,9 +38,13 @@ def with_rgb8(scan: RawScene, peak: float | None = None) -> RawScene:
 
 def informative_channels(scan: RawScene) -> tuple[str, ...]:
     """Leaves out what a format demands but the scanner did not fill in, such as LAS's all-black colour."""
-    blank = {
-        name for name, values in scan.channels.items() if not np.nan_to_num(values[:: len(values) // 100_000 + 1]).any()
-    }
-    if "returns" in scan.channels and scan.channels["returns"].max(initial=0) <= 1:
-        blank.add("returns")
-    return tuple(name for name in scan.channels if name not in blank or name == "region")
+    return tuple(name for name, values in scan.channels.items() if not channel(name).is_blank(values))
+
+
+def require_channels(needed: tuple[str, ...], present: tuple[str, ...], origin: object) -> None:
+    if missing := [name for name in needed if name not in present]:
+        remedy = f"In Python, pass it to predict as {missing[0]}=VALUES. " * bool(own_fields(missing[:1]))
+        raise UserError(
+            f"{origin} has no `{missing[0]}` channel, which the model reads. {remedy}Use scans that have it, or a "
+            "model trained without it (--config.data.channels)."
+        )

@@ -12,13 +12,14 @@ from iaf_jax.host.compiling import kernel
 # Local coordinates are rounded to 1/131072 m, which removes the noise that a map offset adds to their last
 # digits. A scan then gets the same crops wherever it lies.
 _STEPS_PER_METRE = 2**17
+OWN_COLUMNS = ("xyz", "row", "code")  # Of a scene's records. The others are channels.
 
 
 class RawScene(NamedTuple):
-    """What a reader returns."""
+    """What a data set's reader returns: a scan in metres with z up, not yet indexed."""
 
     xyz: Float[np.ndarray, "n 3"]
-    channels: dict[str, np.ndarray]  # By the names in `settings.schema.Channel`, and `region`.
+    channels: dict[str, np.ndarray]  # By the names that `io.channels.channel` takes.
     codes: Int32[np.ndarray, " n"] | None = None
     notes: tuple[str, ...] = ()  # Faults that the reader met.
     no_class: tuple[int, ...] = ()  # Codes that the format sets aside, and that are no class unless declared one.

@@ -1,10 +1,11 @@
 """From a window's voxels to its points, with edges finer than a voxel."""
 
 import numpy as np
-from jaxtyping import Float, Float32, Int32
+from jaxtyping import Float
 
 from iaf_jax.data.scene import take_positions
 from iaf_jax.host.compiling import kernel
+from iaf_jax.inference.voting import Poll
 from iaf_jax.inputs.crops import Crop
 from iaf_jax.runtime.threads import in_parts, usable_cores
 
@@ -16,20 +17,21 @@ class Blend:
         self._xyz, self._softening = xyz, (0.6 * voxel) ** 2
         self._sums = np.zeros((len(xyz), classes), np.float32)
 
-    def add(self, cut: Crop, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
-        chances, around = np.exp(results["log_probabilities"][: len(cut.rows)]), results["neighbors"]
-        voxels = (take_positions(self._xyz, cut.rows).T, around, _disputed(around, _winners(chances)[0]))
+    def add(self, crop: Crop, results: dict[str, np.ndarray], weights: Float[np.ndarray, " n"]) -> None:
+        chances, around = np.exp(results["log_probabilities"][: len(crop.rows)]), results["neighbors"]
+        voxels = (take_positions(self._xyz, crop.rows).T, around, _disputed(around, Poll.of(chances).numbers))
         weights = weights.astype(np.float32)
 
         def add_part(part: slice) -> None:
-            _blend(self._xyz, cut.members[part], cut.slots[part], voxels, chances, weights, self._softening, self._sums)
+            _blend(
+                self._xyz, crop.members[part], crop.slots[part], voxels, chances, weights, self._softening, self._sums
+            )
 
         # No point is a member twice, so threads never write the same row.
-        in_parts(add_part, len(cut.members), -(-len(cut.members) // usable_cores()))
+        in_parts(add_part, len(crop.members), -(-len(crop.members) // usable_cores()))
 
-    def count(self) -> tuple[Int32[np.ndarray, " n"], Float32[np.ndarray, " n"]]:
-        """Each point's class and its probability."""
-        return _winners(self._sums)
+    def count(self) -> Poll:
+        return Poll.of(self._sums)
 
 
 @kernel
@@ -70,15 +72,3 @@ def _blend(
             share, other = weights[slot] * shares[place] / total, around[slot, place]
             for column in range(sums.shape[1]):
                 sums[row, column] += share * chances[other, column]
-
-
-@kernel
-def _winners(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels, confidence = np.empty(len(sums), np.int32), np.empty(len(sums), np.float32)
-    for row in range(len(sums)):
-        best, most, total = 0, np.float32(0), np.float32(0)
-        for column in range(sums.shape[1]):
-            value = sums[row, column]
-            best, most, total = column if value > most else best, max(most, value), total + value
-        labels[row], confidence[row] = best, most / total
-    return labels, confidence

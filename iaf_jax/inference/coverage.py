@@ -21,12 +21,12 @@ class Visit(NamedTuple):
 
 def cover(xyz: Float[np.ndarray, "n 3"], cropper: Cropper, votes: int) -> list[Visit]:
     """Works on one marker per small cell, so empty space costs nothing."""
-    crop = cropper.metric
-    if crop.voxel:
-        xyz = xyz[group_cells(cell_of(xyz, crop.voxel))[0]]
-    limited = crop.keep == "nearest"  # Then a crop reaches only as far as its points last.
-    span = min(crop.size, crop.voxel * crop.points**0.5) if limited and crop.voxel else crop.size
-    cells = cell_of(xyz[:, : 2 if crop.shape == "column" else 3], span / _MARKERS_PER_SIDE)
+    cropping = cropper.metric
+    if cropping.voxel:
+        xyz = xyz[group_cells(cell_of(xyz, cropping.voxel))[0]]
+    limited = cropping.keep == "nearest"  # Then a crop reaches only as far as its points last.
+    span = min(cropping.size, cropping.voxel * cropping.points**0.5) if limited and cropping.voxel else cropping.size
+    cells = cell_of(xyz[:, : 2 if cropping.shape == "column" else 3], span / _MARKERS_PER_SIDE)
     firsts, owners = group_cells(cells)
     index, order = CellIndex.build(xyz[firsts], span / 2)
     markers, seeds, loads = xyz[firsts[order]], cell_hash(cells[firsts[order]]), np.bincount(owners)[order]
@@ -37,14 +37,16 @@ def cover(xyz: Float[np.ndarray, "n 3"], cropper: Cropper, votes: int) -> list[V
         for marker in np.argsort(seeds):
             if covered[marker] >= wanted:
                 continue
-            near, reach = index.near(markers[marker], crop.size / 2), crop.size / 2
+            near, reach = index.near(markers[marker], cropping.size / 2), cropping.size / 2
             distance = cropper.distance(markers[near], markers[marker])
             if limited:
                 outwards = np.argsort(distance)
-                beyond = outwards[np.cumsum(loads[near[outwards]]) > crop.points]
+                beyond = outwards[np.cumsum(loads[near[outwards]]) > cropping.points]
                 reach = min(reach, distance[beyond[0]]) if len(beyond) else reach
-            covered[near[distance <= MIDDLE[crop.shape] * reach]] += 1
-            visits.append(Visit(markers[marker], seeds[marker], min(crop.size, 2.4 * reach + span / _MARKERS_PER_SIDE)))
+            covered[near[distance <= MIDDLE[cropping.shape] * reach]] += 1
+            visits.append(
+                Visit(markers[marker], seeds[marker], min(cropping.size, 2.4 * reach + span / _MARKERS_PER_SIDE))
+            )
     return visits
 
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.cells import group_cells
-from iaf_jax.data.classes import Classes
+from iaf_jax.data.classes import Groups, settled
 from iaf_jax.data.dataset import Dataset, open_for_scoring
 from iaf_jax.data.datasets.folder import stated_frame
 from iaf_jax.data.experience import Impression
@@ -37,7 +37,7 @@ _CROPS_FOR_REGION_SCORES = 16  # Per scene.
 
 def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset:
     """A run's validation scenes, or those in `root`."""
-    data, manifest = segmenter.settings.data, segmenter.manifest
+    data, manifest = segmenter.model.settings.data, segmenter.model.manifest
     if root is not None:
         # A benchmark's run may be scored on a plain folder too. Benchmarks have no such files at these depths.
         own_scans = any(
@@ -46,12 +46,13 @@ def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset
         data = replace(data, root=str(root), kind="folder" if own_scans or data.kind == "generated" else data.kind)
         unit, up_axis = stated_frame(data)
         data = replace(data, unit=unit or manifest.unit or "", up_axis=up_axis or manifest.up_axis or "")
-    return open_for_scoring(data, manifest.classes, segmenter.required_channels, manifest.train_scenes)
+    legend = manifest.legends.get("", manifest.classes.legend)
+    return open_for_scoring(data, manifest.classes, legend, segmenter.model.required_channels, manifest.train_scenes)
 
 
 def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str | None = None) -> dict[str, Any]:
     scores = score_scenes(segmenter, open_scenes(segmenter, root), protocol)
-    return scores | {"model": segmenter.settings.name, "step": segmenter.step}
+    return scores | {"model": segmenter.model.settings.name, "step": segmenter.step}
 
 
 def score_scenes(
@@ -78,16 +79,17 @@ def validate_on(
 def _assess(
     segmenter: Segmenter, dataset: Dataset, protocol_name: str | None, quick: bool
 ) -> tuple[dict[str, Any], reliability.Tally, Impression | None]:
-    classes, settings, protocol = dataset.classes, segmenter.settings.eval, segmenter.protocol(protocol_name)
+    classes, settings, protocol = (
+        dataset.classes,
+        segmenter.model.settings.eval,
+        segmenter.model.protocol(protocol_name),
+    )
     ipbm = None if quick else settings.ipbm
-    if protocol.kind == "columns":
-        columns = round((protocol.cropper.crop.size / settings.stride) ** 2)
-        log.info(
-            "The paper's protocol puts %d columns over each point. For a quick score: eval --protocol=coverage", columns
-        )
+    if protocol.advice:
+        log.info("%s", protocol.advice)
     scenes = cluster.own_share(list(enumerate(dataset.validation)))
     own = [
-        (number, _score_scene(segmenter, protocol, stored, classes, ipbm))
+        (number, _score_scene(segmenter, protocol, stored, dataset.groups, ipbm))
         for number, stored in tqdm(scenes, "Scoring", unit="scene", leave=False, delay=2, disable=None)
     ]
     board, voxel_board, region_scores = Scoreboard(ipbm), Scoreboard(None), []
@@ -109,20 +111,21 @@ def _assess(
 
 
 def _score_scene(
-    segmenter: Segmenter, protocol: Protocol, stored: StoredScene, classes: Classes, ipbm: Ipbm | None
+    segmenter: Segmenter, protocol: Protocol, stored: StoredScene, groups: Groups, ipbm: Ipbm | None
 ) -> dict[str, Any]:
     scene, board, voxel_board = stored.open(), Scoreboard(ipbm), Scoreboard(None)
-    points, watcher = scene.points, _RegionWatcher(classes.numbers(scene.points["code"]))
-    numbers, probability = segmenter.label_scene(scene, protocol, watcher if ipbm else None)
-    predicted, scored = np.take(classes.codes, numbers), watcher.truth >= 0
+    points, watcher, classes = scene.points, _RegionWatcher(stored.labels(scene.points["code"])), segmenter.classes
+    numbers, probability, _ = segmenter.label_scene(scene, protocol, [watcher] if ipbm else [])
+    truth = settled(watcher.truth, numbers, len(classes), groups)
+    actual, predicted, scored = np.take(classes.codes, truth), np.take(classes.codes, numbers), truth >= 0
     rgb = points["rgb"] if "rgb" in stored.channels else None
-    board.add(stored.name, points["code"], predicted, scored, points["xyz"], rgb)
-    if size := segmenter.settings.eval.accuracy_voxel:
+    board.add(stored.name, actual, predicted, scored, points["xyz"], rgb)
+    if size := segmenter.model.settings.eval.accuracy_voxel:
         firsts = first_of_each_voxel(scene, size)
-        voxel_board.add(stored.name, points["code"][firsts], predicted[firsts], scored[firsts])
+        voxel_board.add(stored.name, actual[firsts], predicted[firsts], scored[firsts])
     regions = [_means(watcher.scores)] if watcher.scores else []
-    tally = reliability.tally(probability[scored], (numbers == watcher.truth)[scored]).tolist()
-    experience = segmenter.manifest.experience
+    tally = reliability.tally(probability[scored], (numbers == truth)[scored]).tolist()
+    experience = segmenter.model.manifest.experience
     return {
         "points": board.contents(),
         "voxels": voxel_board.contents(),
@@ -146,12 +149,12 @@ class _RegionWatcher:
         self.truth = truth
         self.scores: list[dict[str, float | None]] = []
 
-    def __call__(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
+    def __call__(self, crop: Crop, views: dict[str, np.ndarray], _: np.ndarray) -> None:
         if "regions" in views and len(self.scores) < _CROPS_FOR_REGION_SCORES:
-            regions, labels = views["regions"][: len(cut.rows)], self.truth[cut.rows]
+            regions, labels = views["regions"][: len(crop.rows)], self.truth[crop.rows]
             measures = {
                 "entropy": cluster_entropy(regions, labels),
-                "boundary_recall": boundary_recall(cut.xyz, regions, labels),
+                "boundary_recall": boundary_recall(crop.xyz, regions, labels),
             }
             self.scores.append({"count": len(np.unique(regions)), **measures})
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import msgspec
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.batches import NO_KEY, Batch
 from iaf_jax.inputs.buckets import Bucket
+from iaf_jax.io.channels import REGION
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.settings.schema import to_plain
 
@@ -23,16 +25,18 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 def export_bucket(segmenter: Segmenter, bucket: Bucket) -> jax.export.Exported:
     """The searches and the network for one padded crop, with the weights built in."""
-    variables = jax.device_get(segmenter.variables)
+    variables, network = jax.device_get(segmenter.variables), segmenter.model.network
+    width = segmenter.model.batcher.feature_width  # Supplied regions come after these, in one more column.
 
     def label(xyz: Float[Array, "n 3"], features: Float[Array, "n c"], valid: Bool[Array, " n"]) -> tuple[Array, Array]:
-        batch = Batch(xyz[None], features[None], valid[None], None, jnp.asarray(NO_KEY)[None], None, bucket)
-        results = forward(segmenter.network, variables, batch)
+        regions = features[None, :, width].astype(jnp.int32) if network.reads_regions else None
+        arrays = xyz[None], features[None, :, :width], valid[None], None, jnp.asarray(NO_KEY)[None]
+        results = forward(network, variables, Batch(*arrays, None, bucket, regions))
         return results["log_probabilities"][0], results["overflow"][0]
 
     shapes = (
         ((bucket[0], 3), "float32"),
-        ((bucket[0], segmenter.batcher.feature_width), "float32"),
+        ((bucket[0], width + network.reads_regions), "float32"),
         (bucket[:1], "bool"),
     )
     return jax.export.export(jax.jit(label), platforms=PLATFORMS)(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
@@ -40,15 +44,16 @@ def export_bucket(segmenter: Segmenter, bucket: Bucket) -> jax.export.Exported:
 
 def write_export(segmenter: Segmenter, path: Path) -> None:
     """A zip of one program per bucket, and a model.json that says how to feed them."""
-    ladder, cropper = segmenter.manifest.inference_ladder, segmenter.cropper
+    ladder, cropper = segmenter.model.manifest.inference_ladder, segmenter.model.cropper
     description = {
-        "model": segmenter.settings.name,
+        "model": segmenter.model.settings.name,
         "step": segmenter.step,
         "codes": segmenter.classes.codes,
         "names": segmenter.classes.names,
-        "features": cropper.feature_names,
+        "features": [*cropper.feature_channels, *cropper.extras, *[REGION] * segmenter.model.network.reads_regions],
+        "fields": msgspec.to_builtins(cropper.field_scales),
         "scale": cropper.scale,
-        "crop": to_plain(cropper.crop),
+        "crop": to_plain(cropper.cropping),
         "programs": [
             {"file": f"bucket{number}.jaxexport", "points": bucket[0]} for number, bucket in enumerate(ladder)
         ],

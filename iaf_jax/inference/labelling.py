@@ -10,11 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from iaf_jax import io
-from iaf_jax.data.scans import to_scan
+from iaf_jax.data.scans import to_raw_scene
 from iaf_jax.errors import UserError
-from iaf_jax.inference.segmenter import Prediction, Segmenter
+from iaf_jax.inference.prediction import Prediction, Request
+from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.vetting import Reading
-from iaf_jax.io.cloud import as_rgb8
+from iaf_jax.io.channels import own_fields
+from iaf_jax.io.cloud import as_rgb8, single_columns
 from iaf_jax.io.frame import METRES_PER_UNIT
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,8 @@ class PredictOptions:
     up_axis: str | None = None
     picture: bool = False
     check: bool = True
+    probabilities: bool = False
+    features: bool = False
 
 
 def predict_files(segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions) -> None:
@@ -63,10 +67,17 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
                 yield chunk
                 bar.update(len(chunk))
 
-    scans = (to_scan(chunk, options.unit, options.up_axis) for chunk in chunks(chain([first], later), "Reading"))
-    result = segmenter.predict_chunks(scans, str(source), options.protocol, reading)
+    fields, request = (
+        own_fields(segmenter.model.manifest.channels),
+        Request(options.protocol, options.probabilities, options.features),
+    )
+    parts = chunks(chain([first], later), "Reading")
+    scans = (to_raw_scene(chunk, options.unit, options.up_axis, fields) for chunk in parts)
+    result = segmenter.predict_chunks(scans, str(source), request, reading)
     again = iter([first]) if whole else io.read_chunks(source, options.columns)
-    io.write_chunks(destination, _labelled(chunks(again, "Writing"), result, field))
+    io.write_chunks(
+        destination, _labelled(chunks(again, "Writing"), _new_fields(result, field, segmenter.classes.codes))
+    )
     log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
     if destination.name.lower().endswith(".copc.laz"):
         log.info("It is plain LAZ. For tools that go by the name, rename it without `.copc`.")
@@ -76,7 +87,7 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
 
 def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Segmenter) -> PredictOptions:
     """Where neither the user nor the file says otherwise, a scan is read as the training scans were."""
-    manifest, silent = segmenter.manifest, cloud.frame.metres is None and not cloud.frame.angular
+    manifest, silent = segmenter.model.manifest, cloud.frame.metres is None and not cloud.frame.angular
     inherited = {"unit": manifest.unit, "up_axis": manifest.up_axis} if silent else {}
     for name, value in inherited.items():
         if value and getattr(options, name) is None:
@@ -98,13 +109,20 @@ def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination:
         )
 
 
-def _labelled(chunks: Iterator[io.Cloud], result: Prediction, field: str) -> Iterator[io.Cloud]:
-    start, largest = 0, int(result.labels.max(initial=0))
+def _new_fields(result: Prediction, field: str, codes: tuple[int, ...]) -> dict[str, np.ndarray]:
+    fields = {field: result.labels, "confidence": result.confidence}
+    if result.probabilities is not None:
+        fields |= {f"probability_{code}": values for code, values in zip(codes, result.probabilities.T, strict=True)}
+    return fields if result.features is None else fields | single_columns({"feature": result.features})
+
+
+def _labelled(chunks: Iterator[io.Cloud], fields: dict[str, np.ndarray]) -> Iterator[io.Cloud]:
+    start, largest = 0, int(fields["classification"].max(initial=0)) if "classification" in fields else None
     for chunk in chunks:
         rows = slice(start, start := start + len(chunk))
-        if field == "classification" and hasattr(chunk.header, "largest_class"):
+        if largest is not None and hasattr(chunk.header, "largest_class"):
             chunk = replace(chunk, header=chunk.header._replace(largest_class=largest))
-        yield chunk.with_fields({field: result.labels[rows], "confidence": result.confidence[rows]})
+        yield chunk.with_fields({name: np.ascontiguousarray(values[rows]) for name, values in fields.items()})
 
 
 def _save_picture(path: Path, source: Path, result: Prediction, segmenter: Segmenter, options: PredictOptions) -> None:
@@ -114,7 +132,7 @@ def _save_picture(path: Path, source: Path, result: Prediction, segmenter: Segme
     rng, share, start, parts = np.random.default_rng(0), 2 * MOST_POINTS / max(len(result.labels), 1), 0, []
     for chunk in io.read_chunks(source, options.columns):
         rows = np.flatnonzero(rng.random(len(chunk)) < share)
-        scan = to_scan(chunk, options.unit, options.up_axis).select(rows)
+        scan = to_raw_scene(chunk, options.unit, options.up_axis).select(rows)
         parts.append((scan.xyz, scan.channels.get("rgb", np.zeros((len(rows), 3))), result.labels[start + rows]))
         start += len(chunk)
     xyz, color, codes = map(np.concatenate, zip(*parts, strict=True))

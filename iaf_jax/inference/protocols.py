@@ -1,75 +1,78 @@
-"""Test protocols: where in a scene the network looks, and what its votes weigh."""
+"""Test protocols: where in a scene the network looks, what its votes weigh, and how they are counted."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float, Int64
 
 from iaf_jax.data.cells import cell_centers, cell_hash, cell_of, group_cells
+from iaf_jax.data.scale import resolution
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
 from iaf_jax.inference.blending import Blend
 from iaf_jax.inference.coverage import MIDDLE, WINDOW_WITH_MARGIN, Visit, cover, window_centers
-from iaf_jax.inference.voting import Votes
+from iaf_jax.inference.voting import Ballot, Votes
 from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.settings.schema import Augment, Eval
 
 Job = Callable[[], list[Crop]]  # Cuts lazily, so that background threads do the work.
 
 
-class Protocol(NamedTuple):
-    """`kind` is "coverage", or one of the papers' as listed in `Eval.paper`."""
-
-    kind: str
+@dataclass(frozen=True)
+class Protocol(ABC):
     cropper: Cropper
     settings: Eval
     augment: Augment | None = None  # Training's, of which test-time augmentation uses the turns, flips and scaling.
     turn: int = 0  # Which of `settings.augmentations` this is.
 
-    @property
-    def fill(self) -> int:
-        return self.settings.fill or (4 if self.kind == "coverage" and not self.cropper.metric.voxel else 1)
+    name: ClassVar[str] = "paper"
 
-    @property
-    def window(self) -> float | None:
-        """The side, in metres, of the squares that coverage reads in one piece, if it does."""
-        side = self.settings.window
-        return side * self.cropper.scale if side and self.kind == "coverage" else None
-
-    @property
-    def spacing(self) -> float | None:
-        """The distance past which a vote counts for less in filling, or None for the papers' plain mean."""
-        crop = self.cropper.metric
-        return (crop.voxel or crop.size / crop.points**0.5) if self.kind == "coverage" else None
-
-    def describe(self) -> dict[str, Any]:
-        settings, crop = self.settings, self.cropper.metric
-        described: dict[str, Any] = (
-            {"name": "coverage"} if self.kind == "coverage" else {"name": "paper", "kind": self.kind}
-        )
-        if self.kind in ("columns", "blocks"):
-            described["stride"] = self._stride
-        if self.window:
-            described["window"] = self.window
-        elif self.kind in ("coverage", "spheres"):
-            described["votes"] = settings.votes if self.kind == "coverage" else settings.sphere_votes
-        if settings.augmentations > 1:
-            described["augmentations"] = settings.augmentations
-        return described | {"fill": self.fill, "crop_size": crop.size, "crop_points": crop.points, "voxel": crop.voxel}
+    @abstractmethod
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        """Those of one turn."""
 
     def plan(self, scene: Scene) -> Iterator[Job]:
-        turns = [self._replace(turn=turn) for turn in range(self.settings.augmentations)]
-        if self.window:
-            centers = window_centers(scene.points["xyz"], self.window)
-            return (partial(turn._window, scene, center) for center in centers for turn in turns)
-        return chain.from_iterable(turn._plan(scene) for turn in turns)
+        return (job for turn in self._turns() for job in turn.jobs(scene))
+
+    def weights(self, crop: Crop) -> Float[np.ndarray, " n"]:
+        return np.ones(len(crop.rows))
+
+    def ballot(self, scene: Scene, classes: int) -> Ballot:
+        return Votes(scene.points["xyz"], classes, self.fill, None)
 
     @property
-    def _stride(self) -> float:
-        return self.settings.stride * self.cropper.scale
+    def fill(self) -> int:
+        return self.settings.fill or 1
+
+    @property
+    def context(self) -> tuple[float, float]:
+        """For tiling, in metres: half a crop's width, and any wider margin that a tile had better have."""
+        cropping = self.cropper.metric
+        return min(cropping.size, resolution(cropping) * (cropping.points / 3) ** 0.5) / 2, 0
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """Its own settings, for the results."""
+        return {}
+
+    @property
+    def advice(self) -> str:
+        """What to tell someone who is about to wait for it."""
+        return ""
+
+    def describe(self) -> dict[str, Any]:
+        cropping, turns = self.cropper.metric, self.settings.augmentations
+        kind = {"kind": self.settings.paper} if self.name == "paper" else {}
+        sizes = {"fill": self.fill, "crop_size": cropping.size, "crop_points": cropping.points, "voxel": cropping.voxel}
+        return {"name": self.name, **kind, **self.details, **({"augmentations": turns} if turns > 1 else {}), **sizes}
+
+    def _turns(self) -> list[Self]:
+        return [replace(self, turn=turn) for turn in range(self.settings.augmentations)]
 
     def _rng(self, seed: int | np.ndarray) -> np.random.Generator:
         return np.random.default_rng([int(seed), self.turn])
@@ -81,59 +84,118 @@ class Protocol(NamedTuple):
         moves = trained and Augment(rotate=trained.rotate, flip=trained.flip, scale=trained.scale / 2, color_jitter=0)
         return self.cropper.cut(scene, rows, center, rng, moves, **options)
 
-    def _plan(self, scene: Scene) -> Iterator[Job]:
-        xyz, settings = scene.points["xyz"], self.settings
-        if self.kind in ("columns", "blocks") and self._stride >= self.cropper.metric.size:
-            raise UserError(
-                f"`eval.stride` must be under `crop.size`, {self.cropper.metric.size}, or crops would leave gaps."
-            )
-        if self.kind == "whole":
-            rng = self._rng(0)
-            return iter([lambda: [self._cut(scene, np.arange(len(scene)), xyz.mean(axis=0), rng, limit=False)]])
-        if self.kind == "blocks":
-            return (
-                partial(self._block, scene, center)
-                for center in _block_centers(xyz, self.cropper.metric.size, self._stride)
-            )
-        if self.kind == "passes":
-            return self._passes(scene)
-        if self.kind == "columns":
-            cells = cell_of(xyz[:, :2], self._stride)
-            firsts = group_cells(cells)[0]
-            centers = np.c_[cell_centers(cells[firsts], self._stride), xyz[firsts, 2]]
-            visits = [
-                Visit(*visit, self.cropper.metric.size) for visit in zip(centers, cell_hash(cells[firsts]), strict=True)
-            ]
-        else:
-            visits = cover(xyz, self.cropper, settings.votes if self.kind == "coverage" else settings.sphere_votes)
-        return (partial(self._visit, scene, visit) for visit in visits)
-
-    def ballot(self, scene: Scene, classes: int) -> Blend | Votes:
-        """What turns the crops' results into a label for each point."""
-        if self.window and (voxel := self.cropper.metric.voxel):
-            return Blend(scene.points["xyz"], classes, voxel)
-        return Votes(scene.points["xyz"], classes, self.fill, self.spacing)
-
-    def vote_weights(self, cut: Crop) -> Float[np.ndarray, " n"]:
-        if self.kind == "spheres":
-            return (
-                cut.distance <= MIDDLE["sphere"] * self.cropper.metric.size / 2 + (self.cropper.metric.voxel or 0)
-            ) * 1.0
-        if self.window:  # Greatest in the point's own square.
-            return 1 / (1 + np.square(np.square(2 * cut.distance / self.window)))
-        if self.kind == "coverage":  # It has few votes, and trusts the middle of a crop over its cut edge.
-            return 1.1 - np.square(cut.distance / max(cut.distance.max(), 1e-9))
-        return np.ones(len(cut.rows))
-
     def _visit(self, scene: Scene, visit: Visit) -> list[Crop]:
         cropper, rng = self.cropper, self._rng(visit.seed)
         rows = cropper.rows_around(scene, visit.center, visit.size)
         return [self._cut(scene, cropper.draw(rows, rng), visit.center, rng)] if len(rows) else []
 
+
+class Coverage(Protocol):
+    """Crops until every place has been near the middle of `eval.votes` of them."""
+
+    name = "coverage"
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        visits = cover(scene.points["xyz"], self.cropper, self.settings.votes)
+        return (partial(self._visit, scene, visit) for visit in visits)
+
+    def weights(self, crop: Crop) -> Float[np.ndarray, " n"]:
+        """It has few votes, and trusts the middle of a crop over its cut edge."""
+        return 1.1 - np.square(crop.distance / max(crop.distance.max(), 1e-9))
+
+    def ballot(self, scene: Scene, classes: int) -> Ballot:
+        cropping = self.cropper.metric
+        return Votes(scene.points["xyz"], classes, self.fill, cropping.voxel or cropping.size / cropping.points**0.5)
+
+    @property
+    def fill(self) -> int:
+        return self.settings.fill or (1 if self.cropper.metric.voxel else 4)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"votes": self.settings.votes}
+
+
+class Windows(Protocol):
+    """Coverage that reads each square of side `eval.window` in one piece, with a margin."""
+
+    name = "coverage"
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        return (partial(self._window, scene, center) for center in window_centers(scene.points["xyz"], self._side))
+
+    def plan(self, scene: Scene) -> Iterator[Job]:
+        """A square's turns follow each other, as they mostly share a bucket and so a batch."""
+        return chain.from_iterable(zip(*(turn.jobs(scene) for turn in self._turns()), strict=True))
+
+    def weights(self, crop: Crop) -> Float[np.ndarray, " n"]:
+        """Greatest in the point's own square."""
+        return 1 / (1 + np.square(np.square(2 * crop.distance / self._side)))
+
+    def ballot(self, scene: Scene, classes: int) -> Ballot:
+        return Blend(scene.points["xyz"], classes, resolution(self.cropper.metric))
+
+    @property
+    def context(self) -> tuple[float, float]:
+        """A whole window may not fit in memory. Small cells let a dense scan's tiles cut windows short."""
+        return self._side / 16, WINDOW_WITH_MARGIN * self._side
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"window": self._side}
+
+    @property
+    def _side(self) -> float:
+        assert self.settings.window
+        return self.settings.window * self.cropper.scale
+
     def _window(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Crop]:
-        assert self.window
-        rows = scene.column(center, WINDOW_WITH_MARGIN * self.window)
+        rows = scene.column(center, WINDOW_WITH_MARGIN * self._side)
         return [self._cut(scene, rows, center, self._rng(0), limit=False)]
+
+
+class Whole(Protocol):
+    """MinkUNet's: the scene in one piece."""
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        rows, center = np.arange(len(scene)), scene.points["xyz"].mean(axis=0)
+        return [lambda: [self._cut(scene, rows, center, self._rng(0), limit=False)]]
+
+
+class _Strided(Protocol):
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"stride": self._stride}
+
+    @property
+    def _stride(self) -> float:
+        if self.settings.stride >= (size := self.cropper.cropping.size):
+            raise UserError(f"`eval.stride` must be under `crop.size`, {size}, or crops would leave gaps.")
+        return self.settings.stride * self.cropper.scale
+
+
+class Columns(_Strided):
+    """IAF-Net's on S3DIS: a column on each occupied cell of a fine grid."""
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        xyz, size = scene.points["xyz"], self.cropper.metric.size
+        firsts = group_cells(cells := cell_of(xyz[:, :2], self._stride))[0]
+        centers = np.c_[cell_centers(cells[firsts], self._stride), xyz[firsts, 2]]
+        visits = zip(centers, cell_hash(cells[firsts]), strict=True)
+        return (partial(self._visit, scene, Visit(center, seed, size)) for center, seed in visits)
+
+    @property
+    def advice(self) -> str:
+        count = round((self.cropper.metric.size / self._stride) ** 2)
+        return f"The paper's protocol puts {count} columns over each point. For a quick score: eval --protocol=coverage"
+
+
+class Blocks(_Strided):
+    """IAF-Net's on ScanNet: a sliding block, all of whose points are read."""
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        centers = _block_centers(scene.points["xyz"], self.cropper.metric.size, self._stride)
+        return (partial(self._block, scene, center) for center in centers)
 
     def _block(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Crop]:
         """All of a block's points, filled up with repeats, shuffled, and dealt into inputs."""
@@ -145,10 +207,12 @@ class Protocol(NamedTuple):
         rows = rng.permutation(np.r_[rows, rng.choice(rows, missing, replace=missing > len(rows))])
         return [self._cut(scene, part, center, rng) for part in rows.reshape(-1, size)]
 
-    def _passes(self, scene: Scene) -> Iterator[Job]:
-        """Pass t takes each voxel's t-th point, cyclically, until every point has been seen."""
-        crop = self.cropper.metric
-        voxel = group_cells(cell_of(scene.points["xyz"], crop.voxel or 1e-6))[1]
+
+class Passes(Protocol):
+    """Point Transformer's: pass t takes each voxel's t-th point, cyclically, until every point has been seen."""
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        voxel = group_cells(cell_of(scene.points["xyz"], self.cropper.metric.voxel or 1e-6))[1]
         by_voxel, counts = np.argsort(voxel, kind="stable"), np.bincount(voxel)
         starts = np.cumsum(counts) - counts
         # Heaps of repeated points would call for endless passes. Points left over take their neighbour's label.
@@ -156,7 +220,7 @@ class Protocol(NamedTuple):
             yield partial(self._overlapping_crops, scene, np.sort(by_voxel[starts + turn % counts]), turn)
 
     def _overlapping_crops(self, scene: Scene, rows: Int64[np.ndarray, " n"], seed: int) -> list[Crop]:
-        rng, xyz, cuts = self._rng(seed), scene.points["xyz"][rows], []
+        rng, xyz, crops = self._rng(seed), scene.points["xyz"][rows], []
         unseen = np.ones(len(rows), bool)
         while unseen.any():
             first = rng.choice(np.flatnonzero(unseen))
@@ -164,8 +228,34 @@ class Protocol(NamedTuple):
             distance[first] = -1
             near = np.sort(np.argsort(distance, kind="stable")[: self.cropper.metric.points])
             unseen[near] = False
-            cuts.append(self._cut(scene, rows[near], xyz[first], rng, thin=False))
-        return cuts
+            crops.append(self._cut(scene, rows[near], xyz[first], rng, thin=False))
+        return crops
+
+
+class Spheres(Protocol):
+    """KPConv's: spheres, of which only the inner part votes."""
+
+    def jobs(self, scene: Scene) -> Iterable[Job]:
+        visits = cover(scene.points["xyz"], self.cropper, self.settings.sphere_votes)
+        return (partial(self._visit, scene, visit) for visit in visits)
+
+    def weights(self, crop: Crop) -> Float[np.ndarray, " n"]:
+        cropping = self.cropper.metric
+        return (crop.distance <= MIDDLE["sphere"] * cropping.size / 2 + (cropping.voxel or 0)) * 1.0
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"votes": self.settings.sphere_votes}
+
+
+# By the value of `eval.paper`.
+PAPERS: dict[str, Callable[..., Protocol]] = {
+    "columns": Columns,
+    "blocks": Blocks,
+    "whole": Whole,
+    "passes": Passes,
+    "spheres": Spheres,
+}
 
 
 def _block_centers(xyz: Float[np.ndarray, "n 3"], size: float, stride: float) -> Float[np.ndarray, "blocks 3"]:

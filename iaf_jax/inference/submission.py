@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from iaf_jax.data.datasets import scannet
 from iaf_jax.errors import UserError
+from iaf_jax.inference.prediction import Request
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.runtime.atomic import replacing
 
@@ -20,7 +21,7 @@ def write_submission(
     segmenter: Segmenter, output: Path, root: Path | None = None, split: str = "test", protocol: str | None = None
 ) -> None:
     """Writes <id>.txt for each scan, with one NYU40 id per vertex: into a .zip, or else into a folder."""
-    root = root or Path(segmenter.settings.data.root)
+    root = root or Path(segmenter.model.settings.data.root)
     if foreign := set(segmenter.classes.codes) - set(scannet.CLASSES.codes):
         raise UserError(f"The run predicts the codes {sorted(foreign)}, which are not ScanNet's. Train it on ScanNet.")
     splits, _ = scannet.find_splits(root)
@@ -35,7 +36,7 @@ def write_submission(
     def label_scans() -> Iterator[tuple[str, str]]:
         for source in tqdm(splits[split], "Labelling", unit="scan", disable=None):
             scan = source.reader(source.files, *source.arguments)
-            labels = segmenter.predict_chunks([scan], str(source.files[0]), protocol, None).labels
+            labels = segmenter.predict_chunks([scan], str(source.files[0]), Request(protocol), None).labels
             labels = np.maximum(labels, 1)  # The benchmark has no code for a vertex with no position.
             yield f"{source.name}.txt", "".join(f"{label}\n" for label in labels.tolist())
 

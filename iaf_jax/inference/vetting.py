@@ -11,9 +11,10 @@ from jaxtyping import Float, Int
 
 from iaf_jax.data.experience import Experience, Impression, misfit
 from iaf_jax.data.scale import Dimensions, measure
-from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.data.scene import OWN_COLUMNS, RawScene, Scene
 from iaf_jax.data.surfaces import Kind, kind_of
 from iaf_jax.errors import UserError
+from iaf_jax.io.channels import channel
 from iaf_jax.io.frame import METRES_PER_UNIT, UP_AXES, turn_upright
 
 log = logging.getLogger(__name__)
@@ -180,10 +181,10 @@ def _middle(scene: Scene) -> RawScene:
     if len(points) > _MOST_PROBED:
         distance = np.abs(points["xyz"] - np.median(points["xyz"][::100], axis=0)).max(axis=1)
         points = points[np.argpartition(distance, _MOST_PROBED)[:_MOST_PROBED]]
-    names = [name for name in points.dtype.names or () if name not in ("xyz", "row", "code")]
+    names = [name for name in points.dtype.names or () if name not in OWN_COLUMNS]
     return RawScene(points["xyz"], {name: points[name] for name in names})
 
 
 def _reread(scan: RawScene, guess: _Guess) -> Scene:
-    turned = {name: x @ guess.matrix / guess.factor for name, x in scan.channels.items() if name == "normals"}
+    turned = {name: x @ guess.matrix / guess.factor for name, x in scan.channels.items() if channel(name).is_direction}
     return Scene.of(RawScene(scan.xyz @ guess.matrix, scan.channels | turned))

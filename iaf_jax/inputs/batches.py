@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float32, Int, Int32, UInt32
 
 from iaf_jax.data.classes import IGNORED
 from iaf_jax.inputs.buckets import Bucket
-from iaf_jax.models.contract import Geometry, Network
+from iaf_jax.models.contract import Geometry, Network, Survey
 from iaf_jax.ops.arrays import AnyArray, on_cpu
 
 NO_KEY = np.zeros(2, np.uint32)  # Inference draws with this, so that its results repeat.
@@ -25,13 +25,13 @@ class Batch(struct.PyTreeNode):
     key: UInt32[AnyArray, "*batch 2"]
     geometry: Geometry | None  # None leaves the searches to the device.
     capacities: Bucket = struct.field(pytree_node=False)
+    regions: Int32[AnyArray, "*batch points"] | None = None
 
 
 def geometry_of(network: Network, batch: Batch) -> Geometry:
     """Inside a compiled program: the geometry that came with the batch, or else a search for it."""
-    if batch.geometry is not None:
-        return batch.geometry
-    return jax.vmap(partial(network.geometry, capacities=batch.capacities))(batch.xyz, batch.valid, batch.key)
+    search = jax.vmap(partial(network.geometry, capacities=batch.capacities))
+    return (batch.geometry or search(batch.xyz, batch.valid, batch.key))._replace(regions=batch.regions)
 
 
 def initial_variables(network: Network, batch: Batch, seed: int | Int[Array, ""]) -> Any:
@@ -50,6 +50,13 @@ class Batcher:
         """The smallest bucket for a cloud. A bucket's first capacity serves the input points too."""
         return (len(xyz), *self._network.level_sizes(xyz, key)[1:])
 
+    def survey(self, xyz: Float32[np.ndarray, "n 3"], key: np.ndarray = NO_KEY) -> Survey:
+        """`sizes`, and what was found on the way, which `pad` need not find again."""
+        if not self._on_host:
+            return Survey(self.sizes(xyz, key), self._network.geometry)
+        sizes, geometry = self._network.survey(xyz, key)
+        return Survey((len(xyz), *sizes[1:]), geometry)
+
     def pad(
         self,
         xyz: Float32[np.ndarray, "n 3"],
@@ -57,17 +64,25 @@ class Batcher:
         bucket: Bucket,
         labels: Int32[np.ndarray, " n"] | None = None,
         key: np.ndarray = NO_KEY,
+        *,
+        regions: Int[np.ndarray, " n"] | None = None,
+        survey: Survey | None = None,
     ) -> Batch:
         """One cloud that fits the bucket, with no batch axis yet."""
         count, capacity = len(xyz), bucket[0]
-        features = features[:, : self.feature_width]  # A backbone that trains alone does not read supplied regions.
+
+        def padded(values: np.ndarray | None, filler: int) -> Int32[np.ndarray, " capacity"]:
+            numbers = np.full(capacity, filler, np.int32)
+            numbers[:count] = filler if values is None else values
+            return numbers
+
         xyz, features = (np.pad(values, ((0, capacity - count), (0, 0))) for values in (xyz, features))
-        valid, padded_labels = np.arange(capacity) < count, np.full(capacity, IGNORED, np.int32)
-        padded_labels[:count] = IGNORED if labels is None else labels
-        geometry = self._network.geometry(xyz, valid, key, bucket) if self._on_host else None
+        valid, search = np.arange(capacity) < count, (survey or self._network).geometry
+        geometry = search(xyz, valid, key, bucket) if self._on_host else None
         if geometry is not None and geometry.overflow:
             raise ValueError(f"A cloud of {self.sizes(xyz[:count], key)} rows does not fit the bucket {bucket}.")
-        return Batch(xyz, features, valid, padded_labels, key, geometry, bucket)
+        regions = padded(regions, 0) if self._network.reads_regions else None
+        return Batch(xyz, features, valid, padded(labels, IGNORED), key, geometry, bucket, regions)
 
     def stack(self, clouds: Sequence[Batch], size: int, bucket: Bucket | None = None) -> Batch:
         """A batch of `size`, filled up with empty clouds. Only if it has no other does it need the `bucket`."""

@@ -1,5 +1,8 @@
 """Cutting the network's input out of a scene."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +13,8 @@ from iaf_jax.data.cells import group_cells
 from iaf_jax.data.ground import elevation, floor_height
 from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.inputs import augment as augmentation
+from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, channel
 from iaf_jax.settings.schema import Augment, Cropping
-
-_WIDTHS = {
-    "rgb": 3,
-    "intensity": 1,
-    "returns": 2,
-    "normals": 1,
-    "one": 1,
-    "height": 1,
-    "elevation": 1,
-    "xyz": 3,
-    "region": 1,
-}
 
 
 class Crop(NamedTuple):
@@ -34,16 +26,26 @@ class Crop(NamedTuple):
     distance: Float[np.ndarray, " n"]  # From the crop's centre, in the measure of its shape.
     members: Int64[np.ndarray, " m"]  # Scene rows: these points and, after thinning, the others in their voxels ...
     slots: Int[np.ndarray, " m"]  # ... and for each, which of the n stands for it.
+    regions: Int[np.ndarray, " n"] | None = None  # The scan's own, numbered from the largest.
 
     def select(self, kept: Int[np.ndarray, " kept"]) -> "Crop":
         renumbered = np.full(len(self.rows), -1)
         renumbered[kept] = np.arange(len(kept))
         slots = renumbered[self.slots]
-        xyz, features, rows, distance = (values.take(kept, axis=0) for values in self[:4])
-        return Crop(xyz, features, rows, distance, self.members[slots >= 0], slots[slots >= 0])
+        return self.take(kept)._replace(members=self.members[slots >= 0], slots=slots[slots >= 0])
+
+    def take(self, points: Int[np.ndarray, " taken"]) -> "Crop":
+        """These points, which may repeat, each speaking for itself alone."""
+        xyz, features, rows, distance = (values.take(points, axis=0) for values in self[:4])
+        regions = None if self.regions is None else self.regions[points]
+        return Crop(xyz, features, rows, distance, rows, np.arange(len(rows)), regions)
 
     def joined(self, other: "Crop") -> "Crop":
-        return Crop(*map(np.concatenate, zip(self, other._replace(slots=other.slots + len(self.rows)), strict=True)))
+        pairs = zip(self[:-1], other._replace(slots=other.slots + len(self.rows))[:-1], strict=True)
+        both = Crop(*map(np.concatenate, pairs))
+        if self.regions is None or other.regions is None:
+            return both
+        return both._replace(regions=np.r_[2 * self.regions, 2 * other.regions + 1])  # They take turns.
 
     def nearest(self, count: int) -> "Crop":
         """A smaller crop around the same centre."""
@@ -54,48 +56,54 @@ class Crop(NamedTuple):
         return np.sort(np.argpartition(self.distance, min(count, len(self.rows) - 1))[:count])
 
 
-class Cropper(NamedTuple):
-    crop: Cropping
+@dataclass(frozen=True)
+class Cropper:
+    cropping: Cropping
     channels: tuple[str, ...]
-    scale: float = 1.0  # Metres per unit of `crop`'s lengths, which are the units that the network reads.
+    scale: float = 1.0  # Metres per unit of `cropping`'s lengths, which are the units that the network reads.
+    field_scales: Mapping[str, FieldScale] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def metric(self) -> Cropping:
-        """The crop with its lengths in metres, as scenes are."""
-        return replace(
-            self.crop, size=self.crop.size * self.scale, voxel=self.crop.voxel and self.crop.voxel * self.scale
-        )
+        """The cropping with its lengths in metres, as scenes are."""
+        own = self.cropping
+        return replace(own, size=own.size * self.scale, voxel=own.voxel and own.voxel * self.scale)
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        """In order. Supplied regions come last, and a network with nothing else to read gets a constant."""
-        names = tuple(name for name in self.channels if name != "region") + self.crop.extras
-        return (names or ("one",) * bool(self.crop.voxel)) + ("region",) * ("region" in self.channels)
+    def feature_channels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.channels if name != REGION)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The features after the channels. A voxel network with nothing else to read gets a constant."""
+        return self.cropping.extras or ("one",) * bool(self.cropping.voxel and not self.feature_channels)
 
     @property
     def feature_width(self) -> int:
-        return sum(_WIDTHS[name] for name in self.feature_names)
+        return (
+            sum(channel(name).width for name in self.feature_channels) + len(self.extras) + 2 * self.extras.count("xyz")
+        )
 
     def distance(self, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " n"]:
         x, y, z = (np.abs(xyz[:, axis] - center[axis]) for axis in range(3))
-        return np.maximum(x, y) if self.crop.shape == "column" else np.sqrt(x * x + y * y + z * z)
+        return np.maximum(x, y) if self.cropping.shape == "column" else np.sqrt(x * x + y * y + z * z)
 
     def rows_around(
         self, scene: Scene, center: Float[np.ndarray, " 3"], size: float | None = None
     ) -> Int64[np.ndarray, " n"]:
         size = size or self.metric.size
         rows = scene.column(center, size)
-        if self.crop.shape == "column":
+        if self.cropping.shape == "column":
             return rows
         return rows[self.distance(scene.points["xyz"][rows], center) <= size / 2]
 
     def draw(self, rows: Int64[np.ndarray, " all"], rng: np.random.Generator) -> Int64[np.ndarray, " n"]:
         """Takes the random draw, if that is how this cropper limits its points and no thinning has to come first."""
-        crop = self.crop
-        if crop.voxel or crop.keep != "random":
+        cropping = self.cropping
+        if cropping.voxel or cropping.keep != "random":
             return rows
-        repeat = crop.replace == "always" or (crop.replace == "if_short" and len(rows) < crop.points)
-        return rng.choice(rows, crop.points if repeat else min(crop.points, len(rows)), replace=repeat)
+        repeat = cropping.replace == "always" or (cropping.replace == "if_short" and len(rows) < cropping.points)
+        return rng.choice(rows, cropping.points if repeat else min(cropping.points, len(rows)), replace=repeat)
 
     def cut(
         self,
@@ -109,70 +117,53 @@ class Cropper(NamedTuple):
         limit: bool = True,
     ) -> Crop:
         """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
-        crop, source = self.crop, take_positions(scene.points["xyz"], rows)
+        cropping, source = self.cropping, take_positions(scene.points["xyz"], rows)
         if augment and augment.slope:  # The sampler has drawn which crops slope.
             source[:, 2] += self.scale * augmentation.hillside((source[:, :2] - center[:2]) / self.scale, rng)
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
-        if crop.origin == "floor":
+        if cropping.origin == "floor":
             origin[2] = floor
         xyz = (source - origin) / self.scale
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
-        if crop.voxel and thin:
+        if cropping.voxel and thin:
             # The grid lies anywhere. Thinning by the network's own arithmetic leaves it one point per voxel.
-            xyz = (xyz + rng.uniform(0, crop.voxel, 3)).astype(np.float32)
-            kept, slots = group_cells(np.floor(xyz * (1 / crop.voxel)).astype(np.int64), rng if augment else None)
+            xyz = (xyz + rng.uniform(0, cropping.voxel, 3)).astype(np.float32)
+            kept, slots = group_cells(np.floor(xyz * (1 / cropping.voxel)).astype(np.int64), rng if augment else None)
         xyz, thinned = take_positions(xyz, kept).astype(np.float32), take_positions(source, kept)
-        # Found while the crop has all its surroundings. They ride in the place of the features until those are made.
-        heights = np.zeros((len(kept), 2))
-        if "height" in crop.extras:
-            heights[:, 0] = (thinned[:, 2] - floor) / self.scale
-        if "elevation" in crop.extras:
-            heights[:, 1] = elevation(thinned / self.scale) - 1.5
-        cut = Crop(xyz, heights, rows[kept], self.distance(thinned, center), rows, slots)
-        if limit and len(kept) > crop.points:
-            nearest = crop.keep == "nearest"
-            cut = cut.nearest(crop.points) if nearest else cut.select(rng.choice(len(kept), crop.points, replace=False))
-        if crop.origin == "corner":
-            cut = cut._replace(xyz=cut.xyz - cut.xyz.min(axis=0))
-        return cut._replace(features=self._features(scene.points.take(cut.rows), cut, rng, augment))
+        crop = Crop(xyz, xyz[:, :0], rows[kept], self.distance(thinned, center), rows, slots)
+        heights = {"height": (thinned[:, 2] - floor) / self.scale}
+        if "elevation" in cropping.extras:  # Found while the crop has all its surroundings.
+            heights["elevation"] = elevation(thinned / self.scale) - 1.5
+        if limit and len(kept) > (most := cropping.points):
+            chosen = crop.middle(most) if cropping.keep == "nearest" else rng.choice(len(kept), most, replace=False)
+            crop, heights = crop.select(chosen), {name: values[chosen] for name, values in heights.items()}
+        xyz = crop.xyz - crop.xyz.min(axis=0) if cropping.origin == "corner" else crop.xyz
+        points, extras = scene.points.take(crop.rows), heights | {"one": np.ones(len(xyz)), "xyz": xyz}
+        columns = [xyz[:, :0], *(self._encoded(name, points, rng, augment) for name in self.feature_channels)]
+        columns += [extras[name].reshape(len(xyz), -1) for name in self.extras]
+        features = np.nan_to_num(np.concatenate(columns, axis=1, dtype=np.float32), posinf=0, neginf=0)
+        regions = _by_size(points[REGION]) if REGION in self.channels else None
+        return crop._replace(xyz=xyz, features=features, regions=regions)
 
     def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
-        if self.crop.origin != "floor" and "height" not in self.crop.extras:
+        if self.cropping.origin != "floor" and "height" not in self.cropping.extras:
             return 0.0
-        if self.crop.shape == "sphere":
+        if self.cropping.shape == "sphere":
             xyz = scene.points["xyz"][scene.column(center, self.metric.size)]  # A sphere may not reach the floor.
         return floor_height(xyz, self.scale)
 
-    def _features(
-        self, points: np.ndarray, cut: Crop, rng: np.random.Generator, augment: Augment | None
-    ) -> Float32[np.ndarray, "n channels"]:
-        columns, xyz = [np.zeros((len(points), 0))], cut.xyz
-        for name in self.feature_names:
-            if name in self.crop.extras or name == "one":
-                extras = {"height": cut.features[:, :1], "elevation": cut.features[:, 1:], "xyz": xyz}
-                columns.append(np.ones((len(xyz), 1)) if name == "one" else extras[name])
-                continue
-            dropped = name != "region" and augment and augment.channel_drop and rng.random() < augment.channel_drop
-            absent = dropped or name not in (points.dtype.names or ())
-            columns.append(np.zeros((len(xyz), _WIDTHS[name])) if absent else _encode(name, points[name], rng, augment))
-        return np.nan_to_num(np.concatenate(columns, axis=1, dtype=np.float32), posinf=0, neginf=0)
+    def _encoded(
+        self, name: str, points: np.ndarray, rng: np.random.Generator, augment: Augment | None
+    ) -> Float[np.ndarray, "n width"]:
+        """A channel as features of about ±0.5, so that zero can stand for its absence."""
+        dropped = name in CHANNELS and augment and augment.channel_drop and rng.random() < augment.channel_drop
+        if dropped or name not in (points.dtype.names or ()):
+            return np.zeros((len(points), channel(name).width))
+        values = channel(name, self.field_scales).encode(points[name])
+        return (augmentation.recolor(values, augment, rng) if augment and name == "rgb" else values) - 0.5
 
 
-def _encode(
-    name: str, values: np.ndarray, rng: np.random.Generator, augment: Augment | None
-) -> Float[np.ndarray, "n _"]:
-    """A channel as features of about ±0.5, so that zero can stand for its absence."""
-    if name == "rgb":
-        rgb = values / np.float32(255)
-        return (rgb if augment is None else augmentation.recolor(rgb, augment, rng)) - 0.5
-    if name == "intensity":  # Scanners share no scale, so only the contrast within the crop is kept.
-        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
-        return ((values - values.mean()) / max(values.std(), 1e-30)).clip(-3, 3)[:, None] / 4
-    if name == "returns":  # Whether the pulse went on, and how often it split.
-        number, count = values.T.astype(np.float32)
-        return np.stack([(number < count) - 0.5, count.clip(1, 5) / 4 - 0.75], axis=1)
-    if name == "normals":  # Their sign is arbitrary and their heading turns with the crop, but their tilt is neither.
-        return np.abs(values[:, 2:]) - 0.5
-    _, numbers, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.argsort(np.argsort(-sizes, kind="stable"))[numbers].reshape(-1, 1)  # Regions, from the largest.
+def _by_size(regions: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    _, numbers, sizes = np.unique(regions, return_inverse=True, return_counts=True)
+    return np.argsort(np.argsort(-sizes, kind="stable"))[numbers]

@@ -16,28 +16,28 @@ _MOST_STRAYS = 24
 
 
 class Example(NamedTuple):
-    cut: Crop
-    labels: Int32[np.ndarray, " n"]
+    crop: Crop
+    labels: Int32[np.ndarray, " n"]  # Targets, as `data.classes` numbers them.
     key: UInt32[np.ndarray, " 2"]  # For the network's own random draws.
     scene: str
 
     def select(self, kept: Int[np.ndarray, " kept"]) -> "Example":
-        return self._replace(cut=self.cut.select(kept), labels=self.labels[kept])
+        return self._replace(crop=self.crop.select(kept), labels=self.labels[kept])
 
     def shrunk(self, count: int) -> "Example":
-        return self.select(self.cut.middle(count))
+        return self.select(self.crop.middle(count))
 
 
 def overlaid(first: Example, second: Example, cropper: Cropper) -> Example:
     """The middles of two crops in one space, so that objects turn up outside their usual surroundings."""
     first, second = _halves(first, second, cropper)
-    return _joined(first, second, _apart(first, second), cropper)
+    return _joined(first, second, _apart(first, second))
 
 
 def stacked(first: Example, second: Example, cropper: Cropper, rng: np.random.Generator) -> Example:
     """The middles of two crops as storeys, or now and then as a building with lower ground beside it."""
     first, second = _halves(first, second, cropper)
-    shift, below, above = _apart(first, second), first.cut.xyz, second.cut.xyz
+    shift, below, above = _apart(first, second), first.crop.xyz, second.crop.xyz
     if rng.random() < 0.8:
         slab = rng.uniform(0.1, 0.7) / cropper.scale
         shift[2] = np.quantile(below[:, 2], 0.998) + slab - np.quantile(above[:, 2], 0.002)
@@ -45,52 +45,49 @@ def stacked(first: Example, second: Example, cropper: Cropper, rng: np.random.Ge
         axis = rng.integers(2)
         shift[axis] = below[:, axis].max() - above[:, axis].min() + rng.uniform(0, 0.5) / cropper.scale
         shift[2] = rng.uniform(-1, 1) * np.ptp(below[:, 2])
-    return _joined(first, second, shift, cropper)
+    return _joined(first, second, shift)
 
 
 def _halves(first: Example, second: Example, cropper: Cropper) -> tuple[Example, Example]:
-    half = max(1, cropper.crop.points // 2)
+    half = max(1, cropper.cropping.points // 2)
     return first.shrunk(half), second.shrunk(half)
 
 
 def _apart(first: Example, second: Example) -> Float[np.ndarray, " 3"]:
-    return (first.cut.xyz.mean(axis=0) - second.cut.xyz.mean(axis=0)) * np.array([1, 1, 0], np.float32)
+    return (first.crop.xyz.mean(axis=0) - second.crop.xyz.mean(axis=0)) * np.array([1, 1, 0], np.float32)
 
 
-def _joined(first: Example, second: Example, shift: Float[np.ndarray, " 3"], cropper: Cropper) -> Example:
-    cut = first.cut.joined(second.cut._replace(xyz=second.cut.xyz + shift))
-    if "region" in cropper.channels:  # Each crop numbers its regions from 0, largest first. They take turns.
-        cut.features[:, -1] = 2 * cut.features[:, -1] + (np.arange(len(cut.rows)) >= len(first.labels))
-    return Example(cut, np.r_[first.labels, second.labels], first.key, f"{first.scene} + {second.scene}")
+def _joined(first: Example, second: Example, shift: Float[np.ndarray, " 3"]) -> Example:
+    crop = first.crop.joined(second.crop._replace(xyz=second.crop.xyz + shift))
+    return Example(crop, np.r_[first.labels, second.labels], first.key, f"{first.scene} + {second.scene}")
 
 
 def resampled(example: Example, cropper: Cropper, rng: np.random.Generator) -> Example:
     """The crop as a scan of another density would show it, which is usually a sparser one."""
-    voxel = cropper.crop.voxel
+    voxel = cropper.cropping.voxel
     return (
-        _thickened(example, voxel, cropper.crop.points, rng) if voxel and rng.random() < 0.2 else _thinned(example, rng)
+        _thickened(example, voxel, cropper.cropping.points, rng)
+        if voxel and rng.random() < 0.2
+        else _thinned(example, rng)
     )
 
 
 def _thickened(example: Example, voxel: float, most: int, rng: np.random.Generator) -> Example:
     """A dense scan leaves no voxel of a surface empty, and its noise spills into the next."""
-    copies = np.tile(example.cut.middle(2 * most // 3), _COPIES)
-    xyz = example.cut.xyz[copies] + rng.uniform(0.1, 0.4) * voxel * rng.standard_normal((len(copies), 3), np.float32)
+    copies = np.tile(example.crop.middle(2 * most // 3), _COPIES)
+    xyz = example.crop.xyz[copies] + rng.uniform(0.1, 0.4) * voxel * rng.standard_normal((len(copies), 3), np.float32)
     kept = group_cells(np.floor(xyz * (1 / voxel)).astype(np.int64), rng)[0]
-    cut, copies = example.cut, copies[kept]
-    cut = Crop(
-        xyz[kept], cut.features[copies], cut.rows[copies], cut.distance[copies], cut.rows[copies], np.arange(len(kept))
-    )
-    return example._replace(cut=cut, labels=example.labels[copies]).shrunk(most)
+    crop = example.crop.take(copies[kept])._replace(xyz=xyz[kept])
+    return example._replace(crop=crop, labels=example.labels[copies[kept]]).shrunk(most)
 
 
 def _thinned(example: Example, rng: np.random.Generator) -> Example:
     """Evenly, or fading away from one spot as around a tripod."""
-    cut, sparseness = example.cut, rng.uniform(0, 1)
+    crop, sparseness = example.crop, rng.uniform(0, 1)
     if rng.random() < 0.25:
-        away = np.linalg.norm(cut.xyz - rng.choice(cut.xyz), axis=1)
+        away = np.linalg.norm(crop.xyz - rng.choice(crop.xyz), axis=1)
         sparseness = rng.uniform(0.5, 1.5) * away / max(away.max(), 1e-9)
-    counts = np.bincount(cut.slots, minlength=len(cut.rows))
+    counts = np.bincount(crop.slots, minlength=len(crop.rows))
     counts = counts * min(1, _FULL_VOXEL / counts.mean())
     lost = (1 - float(_SPARSEST) ** -np.minimum(sparseness, 1)) ** counts  # A voxel goes with its last point.
     kept = np.flatnonzero(rng.random(len(counts)) >= lost)
@@ -99,8 +96,8 @@ def _thinned(example: Example, rng: np.random.Generator) -> Example:
 
 def with_strays(example: Example, rng: np.random.Generator) -> Example:
     """Throws a few points up or down, as reflections and birds do, and takes away their labels."""
-    xyz, labels = example.cut.xyz.copy(), example.labels.copy()
+    xyz, labels = example.crop.xyz.copy(), example.labels.copy()
     rows = rng.integers(len(xyz), size=rng.integers(min(_MOST_STRAYS, len(xyz) // 50) + 1))
     xyz[rows, 2] += rng.uniform(-2.5, 1.5, len(rows))
     labels[rows] = IGNORED
-    return example._replace(cut=example.cut._replace(xyz=xyz), labels=labels)
+    return example._replace(crop=example.crop._replace(xyz=xyz), labels=labels)

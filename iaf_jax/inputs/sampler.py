@@ -24,11 +24,11 @@ _FEW_LABELS = 0.05  # Below this share, a list of a scene's labelled points is s
 class Sampler:
     def __init__(self, dataset: Dataset, settings: Settings, cropper: Cropper) -> None:
         self._dataset, self._settings, self._cropper = dataset, settings, cropper
-        labelled = np.array([scene.count(dataset.classes.codes) for scene in dataset.train])
+        labelled = np.array([scene.counts.sum() for scene in dataset.train])
         weights = labelled if settings.crop.scenes == "by_size" else labelled > 0
         self._chances = weights / weights.sum()
         self._is_indoors = cache(lambda stored: kind_of(stored.open()) == "indoor")
-        self._labelled_rows = cache(lambda stored: np.flatnonzero(self._labels(stored.open(), slice(None)) != IGNORED))
+        self._labelled_rows = cache(lambda stored: np.flatnonzero(_labels(stored, stored.open()) != IGNORED))
 
     def example(self, step: int, position: int, attempt: int = 0) -> Example:
         rng, augment = np.random.default_rng([self._settings.seed, step, position, attempt]), self._settings.augment
@@ -55,43 +55,48 @@ class Sampler:
         for _ in range(_TRIES):
             center = scene.points["xyz"][self._labelled_row(stored, scene, rng)]
             rows = cropper.rows_around(scene, center)
-            if self._is_worth_training_on(scene, rows, center):
+            if self._is_worth_training_on(stored, scene, rows, center):
                 break
         if augment.point_drop and rng.random() < augment.point_drop:
             rows = np.sort(rng.choice(rows, len(rows) - len(rows) // 5, replace=False))
-        cut = cropper.cut(scene, cropper.draw(rows, rng), center, rng, augment)
-        return Example(cut, self._voxel_labels(scene, cut), rng.integers(2**32, size=2, dtype=np.uint32), stored.name)
+        crop = cropper.cut(scene, cropper.draw(rows, rng), center, rng, augment)
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        return Example(crop, _voxel_labels(stored, scene, crop), key, stored.name)
 
     def _labelled_row(self, stored: StoredScene, scene: Scene, rng: np.random.Generator) -> int:
-        codes = self._dataset.classes.codes
-        if stored.count(codes) < _FEW_LABELS * stored.size:
+        if stored.counts.sum() < _FEW_LABELS * stored.size:
             return rng.choice(self._labelled_rows(stored))
-        while scene.points["code"][row := int(rng.integers(len(scene)))] not in codes:
+        while scene.points["code"][row := int(rng.integers(len(scene)))] not in stored.labels.targets:
             pass
         return row
 
-    def _labels(self, scene: Scene, rows: Int64[np.ndarray, " n"] | slice) -> Int32[np.ndarray, " n"]:
-        return self._dataset.classes.numbers(scene.points["code"][rows])
-
-    def _voxel_labels(self, scene: Scene, cut: Crop) -> Int32[np.ndarray, " n"]:
-        """An unlabelled point borrows a label from its voxel, or thinning would lose most of a few scattered ones."""
-        labels = self._labels(scene, cut.rows)
-        if (labels == IGNORED).any():
-            asked = np.flatnonzero(labels[cut.slots] == IGNORED)
-            offered = self._labels(scene, cut.members[asked])
-            labels[cut.slots[asked[offered != IGNORED]]] = offered[offered != IGNORED]
-        return labels
-
     def _is_worth_training_on(
-        self, scene: Scene, rows: Int64[np.ndarray, " n"], center: Float[np.ndarray, " 3"]
+        self, stored: StoredScene, scene: Scene, rows: Int64[np.ndarray, " n"], center: Float[np.ndarray, " 3"]
     ) -> bool:
-        crop = self._cropper.metric
-        if not (crop.min_labelled or crop.min_occupied):
+        cropping = self._cropper.metric
+        if not (cropping.min_labelled or cropping.min_occupied):
             return True
         xyz = scene.points["xyz"][rows]
-        extent = np.array([crop.size, crop.size, max(np.ptp(xyz[:, 2]), 1e-6)])
+        extent = np.array([cropping.size, cropping.size, max(np.ptp(xyz[:, 2]), 1e-6)])
         cells = np.floor((xyz - center) / extent * _OCCUPANCY_GRID).astype(np.int64)
-        labelled = np.mean(self._labels(scene, rows) != IGNORED)
+        labelled = np.mean(_labels(stored, scene, rows) != IGNORED)
         return (
-            labelled >= crop.min_labelled and len(group_cells(cells)[0]) >= crop.min_occupied * _OCCUPANCY_GRID.prod()
+            labelled >= cropping.min_labelled
+            and len(group_cells(cells)[0]) >= cropping.min_occupied * _OCCUPANCY_GRID.prod()
         )
+
+
+def _labels(
+    stored: StoredScene, scene: Scene, rows: Int64[np.ndarray, " n"] | slice = slice(None)
+) -> Int32[np.ndarray, " n"]:
+    return stored.labels(scene.points["code"][rows])
+
+
+def _voxel_labels(stored: StoredScene, scene: Scene, crop: Crop) -> Int32[np.ndarray, " n"]:
+    """An unlabelled point borrows a label from its voxel, or thinning would lose most of a few scattered ones."""
+    labels = _labels(stored, scene, crop.rows)
+    if (labels == IGNORED).any():
+        asked = np.flatnonzero(labels[crop.slots] == IGNORED)
+        offered = _labels(stored, scene, crop.members[asked])
+        labels[crop.slots[asked[offered != IGNORED]]] = offered[offered != IGNORED]
+    return labels

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float64, Int32, Num, UInt8
 
 from iaf_jax.errors import UserError
+from iaf_jax.io.channels import CHANNELS, REGION, channel
 
 NO_LABEL = np.iinfo(np.int32).min  # The code of a point whose file gives it none.
 
@@ -24,18 +25,6 @@ _LABEL_FIELDS = (
     "class_id",
     "segment",
 )
-_GROUPS = {
-    "rgb": (
-        ("red", "green", "blue"),
-        ("r", "g", "b"),
-        ("diffuse_red", "diffuse_green", "diffuse_blue"),
-        ("rf", "gf", "bf"),
-    ),
-    "normals": (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")),
-    "returns": (("return_number", "number_of_returns"),),
-    "intensity": (("intensity",), ("reflectance",), ("remission",), ("i",)),
-    "region": (("region",),),
-}
 
 
 class Frame(NamedTuple):
@@ -67,10 +56,10 @@ class Cloud:
         return None if color is None else as_rgb8(color)
 
     def channel(self, name: str) -> Num[np.ndarray, "n *width"] | None:
-        """Colour, intensity, returns, normals or regions, in the file's own scale."""
-        for names in _GROUPS[name]:
+        """A built-in channel or any numeric field, in the file's own scale."""
+        for names in channel(name).fields:
             found = [self.fields[field] for part in names if (field := self.find(part))]
-            if len(found) == len(names) and all(values.ndim == 1 and values.dtype.kind in "iuf" for values in found):
+            if len(found) == len(names) and all(values.ndim == 1 and values.dtype.kind in "biuf" for values in found):
                 return found[0] if len(found) == 1 else np.stack(found, axis=1)
         if name == "rgb" and (field := self.find("rgb", "rgba")) and self.fields[field].dtype.itemsize == 4:
             packed = np.ascontiguousarray(self.fields[field]).view(np.uint8).reshape(len(self), -1)
@@ -79,7 +68,7 @@ class Cloud:
 
     @cached_property
     def channels(self) -> dict[str, np.ndarray]:
-        return {name: values for name in _GROUPS if (values := self.channel(name)) is not None}
+        return {name: values for name in (*CHANNELS, REGION) if (values := self.channel(name)) is not None}
 
     def find(self, *names: str) -> str | None:
         """The first of these that the cloud has, in any spelling and with or without CloudCompare's prefix."""

@@ -26,6 +26,18 @@ class Calibration(msgspec.Struct, frozen=True):
         return table.take((probability * steps + 0.5).astype(np.int32), mode="clip")
 
 
+def with_confidence(
+    odds: Float32[np.ndarray, "n classes"], confidence: Float32[np.ndarray, " n"]
+) -> Float32[np.ndarray, "n classes"]:
+    """Probabilities of which the largest is the `confidence`: each row moves towards certainty, or towards chance."""
+    own = odds / odds.sum(axis=1, keepdims=True)
+    top, chance = own.max(axis=1, keepdims=True), np.float32(1 / odds.shape[1])
+    surer, winner = confidence[:, None] > top, np.arange(odds.shape[1]) == odds.argmax(axis=1, keepdims=True)
+    room = np.maximum(np.where(surer, 1 - top, top - chance), 1e-9)
+    share = np.minimum(np.abs(confidence[:, None] - top) / room, 0.9999)  # Short of all the way, the order is kept.
+    return own + share * (np.where(surer, winner, chance) - own)
+
+
 def tally(confidence: Float[np.ndarray, " n"], right: Bool[np.ndarray, " n"]) -> Tally:
     """Tallies add up over scenes."""
     confidence = np.nan_to_num(confidence)

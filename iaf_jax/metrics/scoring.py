@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int32
+from jaxtyping import Bool, Int, Int32
 from tqdm import tqdm
 
 from iaf_jax import io
-from iaf_jax.data.classes import Classes
-from iaf_jax.data.datasets.folder import Description, never_classified, read_description
+from iaf_jax.data.classes import IGNORED, Classes, Legend, classes_of, label_maps, settled
+from iaf_jax.data.datasets.description import Description, read_description
+from iaf_jax.data.datasets.folder import never_classified
 from iaf_jax.errors import UserError
 from iaf_jax.io.frame import to_metres
 from iaf_jax.io.labels import LABEL_EXTENSIONS, read_labels_or_cloud
@@ -36,6 +37,7 @@ class ScoreOptions:
 
 
 class _Side(NamedTuple):
+    file: Path
     codes: Int32[np.ndarray, " n"]
     cloud: io.Cloud | None
 
@@ -43,7 +45,8 @@ class _Side(NamedTuple):
 def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOptions()) -> dict[str, Any]:
     pairs = _pair_files(truth, prediction)
     description, board = _description(truth, options), Scoreboard(options.ipbm)
-    classes, ignore = description.to_classes(), (*description.ignore, *options.ignore)
+    legend, ignore = description.legend, (*description.legend.ignore, *options.ignore)
+    classes = classes_of([legend]) if legend.names else None
     columns, truth_field = options.columns or description.columns, options.truth_field or description.label_field
     outputs = {}
     if options.errors:
@@ -54,9 +57,7 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
         known = _read_side(truth_file, truth_field, columns)
         guessed = _read_side(prediction_file, options.prediction_field, columns, description.label_field, "prediction")
         _check_same_points(known, guessed, f"{truth_file} and {prediction_file}", options.any_positions)
-        _check_codes(known.codes, truth_file, classes, ignore)
-        _check_codes(guessed.codes, prediction_file, classes, (*ignore, -1))
-        scored = (np.isin(known.codes, classes.codes) if classes else known.codes >= 0) & ~np.isin(known.codes, ignore)
+        true_codes, predicted, scored = _as_classes(known, guessed, legend, ignore)
         if known.cloud is not None and not classes:
             scored &= ~np.isin(known.codes, never_classified(known.cloud, truth_field))
         cloud = guessed.cloud if known.cloud is None else known.cloud
@@ -67,7 +68,7 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
                 cloud.rgb,
             )
             scored &= np.isfinite(xyz).all(axis=1)
-        kinds = board.add(truth_file.name, known.codes, guessed.codes, scored, xyz, rgb)
+        kinds = board.add(truth_file.name, true_codes, predicted, scored, xyz, rgb)
         if outputs:
             if cloud is None or kinds is None:
                 raise UserError(f"Error kinds need IPBM and positions, so {truth_file} must be a point file.")
@@ -76,12 +77,25 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
     return board.summarise(classes or Classes(codes, tuple(map(str, codes))))
 
 
-def _check_codes(codes: Int32[np.ndarray, " n"], file: Path, classes: Classes | None, allowed: tuple[int, ...]) -> None:
-    found = np.unique(codes).tolist()
-    if classes:
-        classes.check(set(found) - set(allowed), file)
-    elif len(found) > _MOST_CODES:
-        raise UserError(f"{file} has {len(found):,} labels, over the limit of {_MOST_CODES:,}. Name another field.")
+def _as_classes(
+    known: _Side, guessed: _Side, legend: Legend, ignore: tuple[int, ...]
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    """The truth and the prediction in the classes' own codes, and which points are scored."""
+    found, kept = [set(np.unique(side.codes).tolist()) for side in (known, guessed)], ~np.isin(known.codes, ignore)
+    if not legend.names:
+        for file, count in zip((known.file, guessed.file), map(len, found), strict=True):
+            if count > _MOST_CODES:
+                raise UserError(f"{file} has {count:,} labels, over the limit of {_MOST_CODES:,}. Name another field.")
+        return known.codes, guessed.codes, kept & (known.codes >= 0)
+    classes = classes_of([legend])
+    (labels,), groups = label_maps([legend], classes)
+    labels.check(found[0] - set(ignore), known.file)
+    labels.check(found[1] - {*ignore, *classes.codes}, guessed.file)
+    # A prediction may use any of a class's merged codes, but cannot be "any of these".
+    own, merged = classes.numbers(guessed.codes), labels(guessed.codes)
+    predicted = np.where((own == IGNORED) & (merged < len(classes)), merged, own)
+    truth, codes = settled(labels(known.codes), predicted, len(classes), groups), np.array(classes.codes)
+    return codes[truth], np.where(predicted == IGNORED, guessed.codes, codes[predicted]), kept & (truth != IGNORED)
 
 
 def _description(truth: Path, options: ScoreOptions) -> Description:
@@ -125,8 +139,8 @@ def _by_name(path: Path) -> dict[str, Path]:
 def _read_side(file: Path, field: str | None, columns: str | None, *preferred: str | None) -> _Side:
     content = read_labels_or_cloud(file, columns)
     if not isinstance(content, io.Cloud):
-        return _Side(content, None)
-    return _Side(content.labels(field or content.find(*filter(None, reversed(preferred)))), content)
+        return _Side(file, content, None)
+    return _Side(file, content.labels(field or content.find(*filter(None, reversed(preferred)))), content)
 
 
 def _check_same_points(known: _Side, guessed: _Side, files: str, any_positions: bool) -> None:

@@ -1,29 +1,30 @@
-"""The networks, each behind the contract in `contract.py`."""
+"""The networks, each behind the contract in `contract.py`, and all that a network of one's own needs."""
+
+from typing import Any
 
 from jax.typing import DTypeLike
 
-from iaf_jax.models.contract import Network
-from iaf_jax.models.iaf_net.network import IafNet
-from iaf_jax.models.kpconv.network import KPConvNet
-from iaf_jax.models.lean.network import LeanNet
-from iaf_jax.models.minkunet import MinkUNet
-from iaf_jax.models.point_transformer import PointTransformer
+from iaf_jax.models.contract import Geometry, Level, Network, Output
+from iaf_jax.models.grid import GridNetwork
 from iaf_jax.models.regions.network import RegionNetwork
-from iaf_jax.settings import networks
+from iaf_jax.settings.networks import NetworkOptions, RegionOptions
+from iaf_jax.settings.registry import NetworkSpec, find_network, register_network
 
-_BACKBONES: dict[type, type[Network]] = {
-    networks.IafNetOptions: IafNet,
-    networks.KPConvOptions: KPConvNet,
-    networks.LeanOptions: LeanNet,
-    networks.MinkUNetOptions: MinkUNet,
-    networks.PointTransformerOptions: PointTransformer,
-}
+__all__ = [
+    "Geometry",
+    "GridNetwork",
+    "Level",
+    "Network",
+    "NetworkOptions",
+    "NetworkSpec",
+    "Output",
+    "build_network",
+    "register_network",
+]
 
 
-def build_network(
-    options: networks.NetworkOptions, classes: int, dtype: DTypeLike = "float32", axis_name: str | None = None
-) -> Network:
-    if isinstance(options, networks.RegionOptions):
-        backbone = build_network(options.backbone, classes, dtype, axis_name)
-        return RegionNetwork(options, classes, dtype, axis_name, backbone=backbone)
-    return _BACKBONES[type(options)](options, classes, dtype, axis_name)
+def build_network(options: Any, classes: int, dtype: DTypeLike = "float32") -> Network:
+    """The registered network that a config's `model` section describes."""
+    if isinstance(options, RegionOptions):
+        return RegionNetwork(options, classes, dtype, backbone=build_network(options.backbone, classes, dtype))
+    return find_network(options.kind).module(options, classes, dtype)

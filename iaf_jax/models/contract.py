@@ -1,5 +1,6 @@
 """What every network offers. Training, evaluation and prediction know nothing else of it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -32,14 +33,22 @@ class Geometry(NamedTuple):
     rows: Int[AnyArray, "*batch points"]  # The output row that labels each input point.
     overflow: Bool[AnyArray, "*batch"]  # Some level outgrew its capacity.
     key: UInt32[AnyArray, "*batch 2"]  # The example's own, so that its draws do not depend on its device.
+    regions: Int[AnyArray, "*batch points"] | None = None  # Those that came with the scan, if the network reads them.
+
+
+class Survey(NamedTuple):
+    """What the host has found out about one cloud before its bucket is chosen."""
+
+    sizes: tuple[int, ...]  # As `Network.level_sizes`.
+    geometry: Callable[..., Geometry]  # As `Network.geometry`, for that cloud with its padding last.
 
 
 class Output(NamedTuple):
     logits: Float[Array, "batch n classes"]
     features: Float[Array, "batch n width"]  # What the classifier reads.
-    aux_logits: dict[int, Float[Array, "batch _ classes"]]  # By index into `Geometry.levels`.
-    penalty: Float[Array, ""]  # This device's share of a term to add to the loss.
-    views: dict[str, Any]  # Named results for pictures, such as the mined points.
+    aux_logits: dict[int, Float[Array, "batch _ classes"]] = {}  # By index into `Geometry.levels`.  # noqa: RUF012
+    penalty: Float[Array, ""] | float = 0.0  # This device's share of a term to add to the loss.
+    views: dict[str, Any] = {}  # Named results for pictures, such as the mined points.  # noqa: RUF012
     initial_logits: Float[Array, "batch n classes"] | None = None  # A wrapped network's own, which is trained too.
 
 
@@ -60,6 +69,21 @@ class Network(nn.Module):
     def mines(self) -> bool:
         """Whether `Output.views` has mined points."""
         return False
+
+    @property
+    def reads_regions(self) -> bool:
+        """Whether it needs `Geometry.regions`."""
+        return False
+
+    @nn.nowrap
+    def across_devices(self, axis_name: str) -> "Network":
+        """The same network, pooling its batch statistics over this axis of a `pmap`."""
+        return self.clone(axis_name=axis_name)
+
+    @nn.nowrap
+    def survey(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> Survey:
+        """For a network whose `level_sizes` does work that its `geometry` could keep."""
+        return Survey(self.level_sizes(xyz, key), self.geometry)
 
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:

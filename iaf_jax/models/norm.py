@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.ops.cpu import norm as native
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 
 EPSILON = 1e-5
 
@@ -84,7 +83,7 @@ def _backward(mode: Mode, slope: float, saved: tuple, cotangents: tuple) -> tupl
     return d_x, None, d_scale, d_offset
 
 
-@on_cpu_use(native.moments)
+@on_cpu_use("norm.moments")
 def _moments(x: Float[Array, "n c"], valid: Bool[Array, "n 1"]) -> tuple[Float[Array, "1 c"], Float[Array, "1 c"]]:
     count = jnp.maximum(valid.sum(), 1).astype(x.dtype)
     mean = jnp.where(valid, x, 0).sum(axis=0, keepdims=True) / count
@@ -92,7 +91,7 @@ def _moments(x: Float[Array, "n c"], valid: Bool[Array, "n 1"]) -> tuple[Float[A
     return mean, jnp.where(valid, jnp.square(x - mean), 0).sum(axis=0, keepdims=True) / count
 
 
-@on_cpu_use(native.gradient_sums)
+@on_cpu_use("norm.gradient_sums")
 def _gradient_sums(x: Array, d_y: Array, valid: Array, *by_channel: Array, slope: float) -> Float[Array, "2 1 c"]:
     standard, d_y = _before_activation(x, d_y, valid, *by_channel, slope=slope)
     # Selecting last keeps XLA from computing `standard` early and holding it through the whole pass.

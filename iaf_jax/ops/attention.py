@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
-from iaf_jax.ops.cpu import attention as native
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.products import product
 
 
@@ -44,7 +43,7 @@ def _backward(saved: tuple, cotangent: Array) -> tuple[Array | None, ...]:
 _attend.defvjp(_forward, _backward)
 
 
-@on_cpu_use(native.attend)
+@on_cpu_use("attention.attend")
 def _attended_and_log_totals(queries: Array, keys: Array, values: Array, bias: Array) -> tuple[Array, Array]:
     keys_by_channel = keys.T
 
@@ -59,7 +58,7 @@ def _attended_and_log_totals(queries: Array, keys: Array, values: Array, bias: A
     return join_rows(attended, len(queries)), join_rows(log_totals, len(queries))
 
 
-@on_cpu_use(native.gradients)
+@on_cpu_use("attention.gradients")
 def _gradients(queries: Array, keys: Array, values: Array, bias: Array, *by_query: Array) -> tuple[Array, Array, Array]:
     """Rebuilds each chunk's weights from its log-total, where autodiff would store them all."""
     keys_by_channel, values_by_channel = keys.T, values.T

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from iaf_jax.ops.arrays import AnyArray
-from iaf_jax.ops.cpu import ranking
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 
 
 class Indices(NamedTuple):
@@ -37,6 +36,6 @@ def top_k(scores: Float[Array, " n"], valid: Bool[Array, " n"], *, k: int) -> In
     return Indices(jnp.where(filled, _largest(jax.lax.stop_gradient(ranked), k=k), 0), filled)
 
 
-@on_cpu_use(ranking.largest)
+@on_cpu_use("ranking.largest")
 def _largest(scores: Float[Array, " n"], *, k: int) -> Int[Array, " k"]:
     return jax.lax.top_k(scores, k)[1]

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from iaf_jax.ops.arrays import join_rows, on_cpu, unfused
-from iaf_jax.ops.cpu import search
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.packets import Packets, box_gaps, cut_packets
 
@@ -26,7 +25,7 @@ class _Sample(NamedTuple):
     leaders: Int[Array, " packets"]  # The row with each packet's widest gap.
 
 
-@on_cpu_use(search.sample_groups)
+@on_cpu_use("search.sample_groups")
 def sample_groups(
     points: Float[Array, "n 3"], group: Int[Array, " n"], counts: Int[Array, " groups"], *, capacity: int
 ) -> tuple[Int[Array, " capacity"], Int[Array, " n"]]:

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.ops.arrays import join_rows, on_cpu, split_rows, unfused
-from iaf_jax.ops.cpu import search
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.packets import Packets, box_gaps, cut_packets
 
@@ -28,7 +27,7 @@ class _Best(NamedTuple):
     rows: Int[Array, "*queries k"]
 
 
-@on_cpu_use(search.nearest)
+@on_cpu_use("search.nearest")
 def search_packets(
     points: Float[Array, "n 3"],
     valid: Bool[Array, " n"],

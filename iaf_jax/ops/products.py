@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from iaf_jax.ops.cpu import small_products
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 
 
 def product(subscripts: str, left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -35,6 +34,6 @@ def _backward(transposed: bool, saved: tuple[Array, Array], cotangent: Array) ->
 row_products.defvjp(lambda left, right, transposed: (row_products(left, right, transposed), (left, right)), _backward)
 
 
-@on_cpu_use(small_products.small_products)
+@on_cpu_use("small_products.small_products")
 def _row_products(a: Array, b: Array, *, turn_a: bool, turn_b: bool) -> Array:
     return product("nab,nbc->nac", a.mT if turn_a else a, b.mT if turn_b else b)

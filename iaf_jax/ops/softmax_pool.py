@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from iaf_jax.ops.cpu import pooling
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 
 
 @jax.custom_vjp
@@ -24,12 +23,12 @@ def _forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
 softmax_pool.defvjp(_forward, lambda saved, cotangent: (*_gradients(*saved, cotangent), None))
 
 
-@on_cpu_use(pooling.softmax_pool)
+@on_cpu_use("pooling.softmax_pool")
 def _pool(scores: Array, x: Array, valid: Array) -> Array:
     return (_weights(scores, x, valid) * x).sum(axis=1)
 
 
-@on_cpu_use(pooling.softmax_pool_gradients)
+@on_cpu_use("pooling.softmax_pool_gradients")
 def _gradients(scores: Array, x: Array, valid: Array, pooled: Array, d_pooled: Array) -> tuple[Array, Array]:
     d_x = _weights(scores, x, valid) * d_pooled[:, None]
     d_scores = (d_x * (x - pooled[:, None])).reshape(*valid.shape, -1, scores.shape[2]).sum(axis=2)

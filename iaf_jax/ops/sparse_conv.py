@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows, with_zero_row
-from iaf_jax.ops.cpu import convolution
-from iaf_jax.ops.cpu.calls import on_cpu_use
+from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.products import product
 from iaf_jax.ops.voxels import Nesting
@@ -61,14 +60,14 @@ def _backward(saved: tuple, cotangent: Array) -> tuple[Array, Array, None, None]
 _convolve.defvjp(_forward, _backward)
 
 
-@on_cpu_use(convolution.convolve)
+@on_cpu_use("convolution.convolve")
 def _sum_over_taps(x: Float[Array, "m a"], weight: Float[Array, "taps a b"], links: Int[Array, "n taps"]) -> Array:
     source, weight = with_zero_row(x), weight.reshape(-1, weight.shape[2])
     chunks = split_rows(links, _chunk_rows(x, links))
     return join_rows(jax.lax.map(lambda taps: product("na,ab->nb", _patches(source, taps), weight), chunks), len(links))
 
 
-@on_cpu_use(convolution.weight_gradient)
+@on_cpu_use("convolution.weight_gradient")
 def _weight_gradient(x: Float[Array, "m a"], d_out: Float[Array, "n b"], links: Int[Array, "n taps"]) -> Array:
     source, size = with_zero_row(x), _chunk_rows(x, links)
 

@@ -33,11 +33,11 @@ def cells_at(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], size: flo
     )
 
 
-def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int) -> Voxels:
-    """Merges rows with the same integer cell."""
+def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int | None) -> Voxels:
+    """Merges rows with the same integer cell. On the host, a capacity of None is just enough."""
     xp = namespace(cells)
     order, begins = (_sort_on_host if xp is np else _sort_on_device)(cells, valid)
-    kept = gather(valid, order)
+    kept, capacity = gather(valid, order), int(begins.sum()) if capacity is None else capacity
     voxel = xp.where(kept, xp.minimum(xp.cumsum(begins, dtype=xp.int32) - 1, capacity), capacity)
     first = put(xp.zeros(capacity, xp.int32), xp.where(begins, voxel, capacity), order)
     occupied = xp.arange(capacity) < begins.sum()
@@ -118,17 +118,19 @@ class Nesting(NamedTuple):
     octants: Int[AnyArray, "*batch fine"]  # 8 · coarse row + octant, or past the end for padding.
 
 
-def coarsen(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int) -> tuple[Voxels, Nesting]:
+def coarsen(
+    cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int | None
+) -> tuple[Voxels, Nesting]:
     xp = namespace(cells)
     coarse = voxelize(cells >> 1, valid, capacity=capacity)
-    x, y, z = (cells & 1).T
+    (x, y, z), capacity = (cells & 1).T, len(coarse.valid)
     octants = xp.minimum(8 * coarse.rows + 4 * x + 2 * y + z, 8 * capacity)
     children = put(xp.full(8 * capacity, len(cells), xp.int32), octants, xp.arange(len(cells), dtype=xp.int32))
     return coarse, Nesting(children, octants)
 
 
 def nested_voxels(
-    xyz: Float[AnyArray, "points 3"], valid: Bool[AnyArray, " points"], voxel: float, capacities: tuple[int, ...]
+    xyz: Float[AnyArray, "points 3"], valid: Bool[AnyArray, " points"], voxel: float, capacities: tuple[int | None, ...]
 ) -> Iterator[tuple[Voxels, Nesting | None]]:
     """Each level's voxels, and their link to the finer level."""
     voxels = voxelize(cells_at(xyz, valid, voxel), valid, capacity=capacities[0])
@@ -136,6 +138,25 @@ def nested_voxels(
     for capacity in capacities[1:]:
         voxels, nesting = coarsen(voxels.cells, voxels.valid, capacity=capacity)
         yield voxels, nesting
+
+
+Pyramid = list[tuple[Voxels, Nesting | None]]
+
+
+def padded_pyramid(exact: Pyramid, points: int, capacities: tuple[int, ...]) -> Pyramid:
+    """What `nested_voxels` gives for a cloud padded to `points`, from what it gave with no padding anywhere."""
+    padded: Pyramid = []
+    for (voxels, nesting), finer, capacity in zip(exact, (points, *capacities), capacities, strict=False):
+        if nesting:
+            children = np.where(nesting.children < len(voxels.rows), nesting.children, finer)
+            nesting = Nesting(_grown(children, 8 * capacity, finer), _grown(nesting.octants, finer, 8 * capacity))
+        cells, valid, first = (_grown(values, capacity, 0) for values in voxels[:3])
+        padded.append((Voxels(cells, valid, first, _grown(voxels.rows, finer, capacity), voxels.needed), nesting))
+    return padded
+
+
+def _grown(values: np.ndarray, rows: int, filler: int) -> np.ndarray:
+    return np.concatenate([values, np.full((rows - len(values), *values.shape[1:]), filler, values.dtype)])
 
 
 def nested_counts(xyz: Float[np.ndarray, "points 3"], voxel: float, levels: int) -> tuple[int, ...]:

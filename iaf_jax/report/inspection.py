@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.classes import Groups, settled
 from iaf_jax.host import kdtree
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.crops import Crop
@@ -28,47 +29,48 @@ class Inspection(NamedTuple):
 class _Watcher:
     """For each point, keeps what was seen by the crop that had it nearest its middle."""
 
-    def __init__(
-        self, truth: Int[np.ndarray, " n"], focus: Float[np.ndarray, " 3"], xyz: Float[np.ndarray, "n 3"]
-    ) -> None:
-        self._truth, self._focus, self._xyz, self._regions_so_far, self._focus_gap = truth, focus, xyz, 0, np.inf
-        self.outwards = np.full(len(truth), np.inf)
+    def __init__(self, focus: Float[np.ndarray, " 3"], xyz: Float[np.ndarray, "n 3"]) -> None:
+        self._focus, self._xyz, self._regions_so_far, self._focus_gap = focus, xyz, 0, np.inf
+        self.outwards = np.full(len(xyz), np.inf)
         self.seen: dict[str, np.ndarray] = {}
         self.attention: np.ndarray | None = None
         self.samples: list[dict[str, np.ndarray]] = []
 
-    def __call__(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
-        better = cut.distance[cut.slots] < self.outwards[cut.members]
-        rows, slots = cut.members[better], cut.slots[better]
-        self.outwards[rows] = cut.distance[slots]
+    def __call__(self, crop: Crop, views: dict[str, np.ndarray], _: np.ndarray) -> None:
+        better = crop.distance[crop.slots] < self.outwards[crop.members]
+        rows, slots = crop.members[better], crop.slots[better]
+        self.outwards[rows] = crop.distance[slots]
         for name in {"mined", "regions"} & set(views):
             offset = self._regions_so_far if name == "regions" else 0
-            self.seen.setdefault(name, np.zeros(len(self._truth), int))[rows] = views[name][slots] + offset
+            self.seen.setdefault(name, np.zeros(len(self._xyz), int))[rows] = views[name][slots] + offset
         if "regions" in views:
-            self._regions_so_far += views["regions"][: len(cut.rows)].max() + 1
+            self._regions_so_far += views["regions"][: len(crop.rows)].max() + 1
         if "attention" in views:
-            self._keep_attention(cut, views)
-        few = np.random.default_rng(0).permutation(len(cut.rows))[:_FEATURES_PER_CROP]
-        inputs = np.c_[cut.xyz, cut.features][few]
-        self.samples.append({"inputs": inputs, "features": views["features"][few], "truth": self._truth[cut.rows[few]]})
+            self._keep_attention(crop, views)
+        few = np.random.default_rng(0).permutation(len(crop.rows))[:_FEATURES_PER_CROP]
+        inputs = np.c_[crop.xyz, crop.features][few]
+        self.samples.append({"inputs": inputs, "features": views["features"][few], "rows": crop.rows[few]})
 
-    def _keep_attention(self, cut: Crop, views: dict[str, np.ndarray]) -> None:
-        gaps = np.linalg.norm(self._xyz[cut.rows] - self._focus, axis=1)
-        if (gap := gaps.min() + cut.distance[gaps.argmin()]) < self._focus_gap:
-            regions, query = views["regions"][cut.slots], views["regions"][gaps.argmin()]
+    def _keep_attention(self, crop: Crop, views: dict[str, np.ndarray]) -> None:
+        gaps = np.linalg.norm(self._xyz[crop.rows] - self._focus, axis=1)
+        if (gap := gaps.min() + crop.distance[gaps.argmin()]) < self._focus_gap:
+            regions, query = views["regions"][crop.slots], views["regions"][gaps.argmin()]
             weights = views["attention"][query][regions]
-            self._focus_gap, self.attention = gap, np.full(len(self._truth), -1.0)
-            self.attention[cut.members] = np.where(regions == query, 2, weights / weights.max())
+            self._focus_gap, self.attention = gap, np.full(len(self._xyz), -1.0)
+            self.attention[crop.members] = np.where(regions == query, 2, weights / weights.max())
 
 
-def inspect_scene(segmenter: Segmenter, stored: StoredScene) -> Inspection:
+def inspect_scene(segmenter: Segmenter, stored: StoredScene, groups: Groups) -> Inspection:
     scene, names = stored.open(), segmenter.classes.names
-    xyz, truth = scene.points["xyz"], segmenter.classes.numbers(scene.points["code"])
+    xyz = scene.points["xyz"]
     rgb = scene.points["rgb"] if "rgb" in stored.channels else None
     shown, hiding = cutaway(xyz)
-    watcher = _Watcher(truth, np.median(xyz[shown & ~hiding], axis=0), xyz)
-    predicted, probability = segmenter.label_scene(scene, segmenter.protocol("coverage"), watcher, detailed=True)
-    kinds = ipbm(xyz, truth, predicted, rgb, segmenter.settings.eval.ipbm)[1]
+    watcher = _Watcher(np.median(xyz[shown & ~hiding], axis=0), xyz)
+    predicted, probability, _ = segmenter.label_scene(
+        scene, segmenter.model.protocol("coverage"), [watcher], detailed=True
+    )
+    truth = settled(stored.labels(scene.points["code"]), predicted, len(names), groups)
+    kinds = ipbm(xyz, truth, predicted, rgb, segmenter.model.settings.eval.ipbm)[1]
     views = [] if rgb is None else [View("Colour", rgb)]
     views += [class_view("Truth", truth, names), class_view("Prediction", predicted, names)]
     views += [View("Confidence", segmenter.confidence(probability)), error_view(kinds)]
@@ -84,6 +86,7 @@ def inspect_scene(segmenter: Segmenter, stored: StoredScene) -> Inspection:
     if watcher.attention is not None:
         views.append(_attention_view(watcher.attention[nearest_seen]))
     samples = {key: np.concatenate([sample[key] for sample in watcher.samples]) for key in watcher.samples[0]}
+    samples["truth"] = truth[samples.pop("rows")]
     return Inspection(stored.name, xyz[rows], views, samples)
 
 

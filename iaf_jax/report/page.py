@@ -1,6 +1,5 @@
 """`report`: one HTML file that opens offline, with PNGs and a CSV beside it."""
 
-import json
 import logging
 import re
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ def write_report(workdir: Path, compare: Path | None = None, data: Path | None =
     if segmenters[0].classes.codes != segmenters[-1].classes.codes:
         raise UserError(f"{workdir} and {compare} have different classes, so they cannot be compared.")
     dataset, notes = None, []
-    if data or Path(segmenters[0].settings.data.root).exists() or not all(f.results_file.exists() for f in folders):
+    if data or Path(segmenters[0].model.settings.data.root).exists() or not all(f.final_scores() for f in folders):
         dataset = open_scenes(segmenters[0], data)
     else:
         notes.append("The run's data was not found, so no scene is shown. Pass --data.")
@@ -59,7 +58,8 @@ def write_report(workdir: Path, compare: Path | None = None, data: Path | None =
     )
     stored = {scene.name: scene for scene in dataset.validation} if dataset else {}
     worst = [stored[scene["name"]] for scene in ranked[:scenes] if scene["name"] in stored]
-    inspected = {run.name: [inspect_scene(run.segmenter, scene) for scene in worst] for run in runs}
+    groups = dataset.groups if dataset else ()
+    inspected = {run.name: [inspect_scene(run.segmenter, scene, groups) for scene in worst] for run in runs}
     merged = [_side_by_side(dict(zip(names, each, strict=True))) for each in zip(*inspected.values(), strict=True)]
     _write_files(runs[0], merged, inspected)
     path = folders[0].path / "report.html"
@@ -71,12 +71,15 @@ def write_report(workdir: Path, compare: Path | None = None, data: Path | None =
 
 def _scores(folder: RunFolder, segmenter: Segmenter, dataset: Dataset | None, other_data: bool) -> dict[str, Any]:
     """The run's stored results, if they are of these scenes."""
-    if folder.results_file.exists() and not other_data:
-        stored = json.loads(folder.results_file.read_bytes())
-        if dataset is None or [s["name"] for s in stored["per_scene"]] == [s.name for s in dataset.validation]:
+    if not other_data and (stored := folder.final_scores()):
+        scenes = [scene["name"] for scene in stored["per_scene"]]
+        if dataset is None or scenes == [scene.name for scene in dataset.validation]:
             return stored
     assert dataset is not None
-    return score_scenes(segmenter, dataset, "coverage") | {"model": segmenter.settings.name, "step": segmenter.step}
+    return score_scenes(segmenter, dataset, "coverage") | {
+        "model": segmenter.model.settings.name,
+        "step": segmenter.step,
+    }
 
 
 def _side_by_side(by_run: dict[str, Inspection]) -> Inspection:
@@ -130,7 +133,7 @@ def _render(runs: list[_Run], ranked: list[dict[str, Any]], scenes: list[Inspect
         "scenes": [charts.scene_data(scene) for scene in scenes],
     }
     columns = [{"source": run.name, "headline": text.headline_scores(run.scores)} | run.scores for run in runs]
-    paper = published_scores(runs[0].segmenter.settings, runs[0].scores)
+    paper = published_scores(runs[0].segmenter.model.settings, runs[0].scores)
     templates = jinja2.Environment(loader=jinja2.PackageLoader("iaf_jax.report"), autoescape=True)
     templates.filters |= {"percent": text.percent, "protocol": text.describe_protocol}
     return templates.get_template("report.html").render(

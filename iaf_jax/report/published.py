@@ -4,7 +4,7 @@ from typing import Any
 
 from iaf_jax.data.datasets.s3dis import NAMES
 from iaf_jax.metrics.ipbm import KINDS, SUBSETS
-from iaf_jax.settings.presets import MODEL_NAMES, preset
+from iaf_jax.settings.presets import preset
 from iaf_jax.settings.schema import Settings, flatten_keys
 
 _IAF_NET_IOU = (91.4, 98.6, 81.8, 0.0, 34.9, 62.0, 54.7, 79.7, 86.9, 49.9, 72.4, 74.8, 52.1)
@@ -42,7 +42,7 @@ def published_figures(dataset: str, model: str) -> dict[str, float]:
 
 
 def published_scores(settings: Settings, scores: dict[str, Any]) -> dict[str, Any] | None:
-    if settings.name not in MODEL_NAMES or (figures := _PUBLISHED.get((settings.data.kind, settings.name))) is None:
+    if (figures := _PUBLISHED.get((settings.data.kind, settings.name))) is None:
         return None
     recipe = preset(settings.name, settings.data.kind)
     same_test = all(

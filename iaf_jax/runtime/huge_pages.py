@@ -2,8 +2,16 @@
 
 import os
 import sys
+from importlib.util import find_spec
 
 TUNABLES = "GLIBC_TUNABLES"
+
+
+def computes_on_cpu() -> bool:
+    """Whether JAX will find no accelerator, as far as one can tell without importing it."""
+    if chosen := os.environ.get("JAX_PLATFORMS"):
+        return chosen.split(",")[0] == "cpu"
+    return not any(map(find_spec, ("jax_plugins", "libtpu")))
 
 
 def restart_with_huge_pages() -> None:

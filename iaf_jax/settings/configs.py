@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import runpy
 from collections.abc import Mapping
 from functools import reduce
 from operator import getitem
@@ -13,8 +12,11 @@ from ml_collections import ConfigDict
 from msgspec.structs import replace
 
 from iaf_jax.errors import UserError
+from iaf_jax.runtime.plugins import blamed_on, run_file
+from iaf_jax.settings.networks import NetworkOptions, RegionOptions
 from iaf_jax.settings.presets import preset
-from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
+from iaf_jax.settings.registry import find_network
+from iaf_jax.settings.schema import Settings, checked, flatten_keys, to_plain
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 LIMITS = ("train.steps", "train.minutes")
@@ -50,13 +52,22 @@ def load_settings(spec: str, overrides: Mapping[str, Any] | None = None) -> Sett
     """Reads `config` or `config:model`, then applies overrides by dotted key."""
     name, model = split_spec(spec)
     path = find_config(name)
-    try:
-        values = runpy.run_path(str(path))["get_config"](*filter(None, [model])).to_dict()
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(f"{path} must define get_config(model), returning a ConfigDict, but: {error!r}") from error
+    with blamed_on(f"{path} must define get_config(model), returning a ConfigDict, but"):
+        values = run_file(path).get_config(*filter(None, [model])).to_dict()
     return override(from_plain(values, str(path)), overrides or {})
+
+
+def from_plain(values: dict[str, Any], origin: str = "The config") -> Settings:
+    return checked(values | {"model": _network_options(values.get("model"), origin, "model")}, Settings, origin)
+
+
+def _network_options(values: Any, origin: str, key: str) -> NetworkOptions:
+    if not isinstance(values, dict) or not isinstance(kind := values.get("kind"), str):
+        raise UserError(f"{origin} is not valid at `{key}`: it needs a `kind`. Start from base_config(MODEL).")
+    if kind == "refl" and key == "model":
+        backbone = _network_options(values.get("backbone"), origin, "model.backbone")
+        return checked(values | {"backbone": backbone}, RegionOptions, origin, key)
+    return checked(values, find_network(kind).options, origin, key)
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:

@@ -3,13 +3,14 @@
 from typing import Any
 
 from iaf_jax.settings.configs import LIMITS, with_values
-from iaf_jax.settings.presets import MODEL_NAMES, preset
+from iaf_jax.settings.presets import has_preset, preset
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
 
 # How a network reads and learns. The data, the limits and the logging belong to the new run.
 _RECIPE = (
     *("model.", "crop.", "augment.", "optimizer.", "joint.augment.", "joint.optimizer.", "eval.window"),
-    *(f"train.{key}" for key in ("label_smoothing", "dice", "class_balance", "unbiased")),
+    *(f"train.{key}" for key in ("label_smoothing", "focal", "cross_entropy", "dice", "lovasz", "own_loss")),
+    *("train.class_balance", "train.unbiased"),
 )
 
 
@@ -23,7 +24,7 @@ def as_resumed(settings: Settings, stored: Settings) -> Settings:
 
 def as_fine_tuned(settings: Settings, donor: Settings) -> Settings:
     """Takes the donor's recipe, except for the keys in which the two models' presets differ."""
-    if donor.name not in MODEL_NAMES:
+    if not has_preset(donor.name):
         return settings
     theirs, their_preset = (_backbone_keys(each, settings) for each in (_keys(donor), _nearest_preset(donor)))
     if theirs.get("model.backbone.kind", theirs.get("model.kind")) != _backbone_kind(settings):
@@ -62,7 +63,7 @@ def _nearest_preset(settings: Settings) -> dict[str, Any]:
 
 def _unsaid(settings: Settings) -> dict[str, Any]:
     """The keys that no flag names, and that no config file or program has changed from the preset."""
-    if settings.name not in MODEL_NAMES:
+    if not has_preset(settings.name):
         return {}
     keys, usual = _keys(settings), _nearest_preset(settings)
     said = {key for key in keys if usual.get(key, ...) != keys[key]}

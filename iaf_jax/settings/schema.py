@@ -4,19 +4,19 @@ import re
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from iaf_jax.errors import UserError
 from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate, Section, Share
-from iaf_jax.settings.networks import NetworkOptions, RegionOptions
+from iaf_jax.settings.networks import RegionOptions
 
-Channel = Literal["rgb", "intensity", "returns", "normals"]
 T = TypeVar("T")
 
 
 class Data(Section, frozen=True):
-    kind: Literal["s3dis", "scannet", "folder", "generated"] = "folder"
+    kind: str = "folder"  # One of `data.datasets.KINDS`.
     root: str = "data/custom"
-    channels: tuple[Channel, ...] | None = None  # None: those that the scans have.
+    channels: tuple[str, ...] | None = None  # Built-in ones, or any numeric fields. None: the usual ones.
     holdout: Rate = 0.2  # The share of the labels set aside for validation, if the data has no split of its own.
     test_area: Literal[1, 2, 3, 4, 5, 6] = 5
     class_order: tuple[str, ...] = ()  # Of preprocessed S3DIS labels, if it is not their layout's usual one.
@@ -79,7 +79,8 @@ class Optimizer(Section, frozen=True):
     momentum: Rate = 0.9
     weight_decay: NonNegative = 0.0
     average: Rate = 0.0  # Keep a moving average of the weights, of which a step retains this share.
-    clip: Positive | None = None  # Gradients are clipped to ± this, value by value.
+    clip: Positive | None = None  # Gradients are clipped to ± this, value by value ...
+    clip_norm: Positive | None = None  # ... and then scaled down to at most this norm, all together.
 
 
 class Train(Section, frozen=True):
@@ -91,7 +92,11 @@ class Train(Section, frozen=True):
     keep_checkpoints: Annotated[int, msgspec.Meta(ge=2)] = 2  # The latest few, besides the best.
     validations: Count = 10  # Evenly spread, the last at the end.
     label_smoothing: Rate = 0.0
-    dice: NonNegative = 0.0  # The weight of a soft Dice loss beside the cross-entropy.
+    focal: NonNegative = 0.0  # Each point's cross-entropy is multiplied by (1 - its true class's probability) ** this.
+    cross_entropy: NonNegative = 1.0  # This and the next two are the weights of the losses.
+    dice: NonNegative = 0.0
+    lovasz: NonNegative = 0.0
+    own_loss: str = ""  # The name of one from `register_loss`, to add to them.
     init_from: str = ""  # A run whose weights to start from.
     class_balance: Share = 0.0  # A class's loss is weighted by its frequency to the power of minus this.
     unbiased: bool = False  # Those weights shape what is learned, but do not tilt predictions towards rare classes.
@@ -99,6 +104,8 @@ class Train(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:
             raise ValueError("set `steps` or `minutes`, or the run would never end")
+        if not (self.cross_entropy or self.dice or self.lovasz or self.own_loss):
+            raise ValueError("every loss is off. Set `cross_entropy`, `dice`, `lovasz` or `own_loss`")
 
 
 class Joint(Section, frozen=True):
@@ -129,7 +136,7 @@ class Ipbm(Section, frozen=True):
 
 class Eval(Section, frozen=True):
     protocol: Literal["paper", "coverage"] = "coverage"
-    paper: Literal["columns", "blocks", "whole", "passes", "spheres"] = "columns"  # What the model's paper does.
+    paper: str = "columns"  # What the model's paper does: one of `inference.protocols.PAPERS`.
     stride: Positive = 0.1  # Between columns or blocks, in metres.
     votes: Count = 2  # Coverage puts each point near the middle of at least this many crops.
     window: Positive | None = None  # Coverage instead reads each square of this side once, with a margin.
@@ -143,9 +150,9 @@ class Eval(Section, frozen=True):
     checkpoint: Literal["best", "latest"] = "best"
 
 
-class Settings(Section, frozen=True):
-    name: str  # Of the preset.
-    model: NetworkOptions
+class Settings(Section, frozen=True, kw_only=True):
+    name: str = ""  # Of the preset.
+    model: Any  # The `NetworkOptions` of a registered network.
     train: Train
     data: Data = Data()
     crop: Cropping = Cropping()
@@ -173,26 +180,38 @@ class Settings(Section, frozen=True):
         """Whether the scans must come with regions."""
         return isinstance(self.model, RegionOptions) and self.model.given
 
-    def required_channels(self, channels: tuple[str, ...]) -> tuple[str, ...]:
-        """Those of the model's channels that it cannot do without."""
-        final = self.joint.augment if self.joint else self.augment
-        return tuple(name for name in channels if name == "region" or not final.channel_drop)
+    @property
+    def drops_channels(self) -> bool:
+        """Whether the finished model has learned to do without a channel."""
+        return bool((self.joint.augment if self.joint else self.augment).channel_drop)
+
+    @property
+    def backbone_share(self) -> float:
+        """The share of the run that trains the backbone alone."""
+        return 0.0 if self.joint is None or self.joint.backbone_run else 1 - self.joint.share
+
+    def for_stage(self, stage: str) -> "Settings":
+        """As the stage "backbone" or "final" uses them. Only a model with the region module has two."""
+        if not (joint := self.joint):
+            return self
+        if stage == "backbone":
+            return replace(self, model=self.model.backbone, joint=None)
+        train = replace(self.train, batch_size=joint.batch_size)
+        return replace(self, optimizer=joint.optimizer, augment=joint.augment, train=train)
 
 
 def to_plain(section: Section) -> dict[str, Any]:
     return {key: value for key, value in msgspec.to_builtins(section).items() if key != "chosen"}
 
 
-def from_plain(values: dict[str, Any], origin: str = "The config") -> Settings:
-    return checked(values, Settings, origin)
-
-
-def checked(values: dict[str, Any], section: type[T], origin: str) -> T:
+def checked(values: dict[str, Any], section: type[T], origin: str, prefix: str = "") -> T:
+    """`prefix` is the section's own dotted key."""
     try:
         return msgspec.convert(values, section)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
-        where = f" at `{key}" if key else ""
+        key = ".".join(filter(None, [prefix, key.removesuffix("`")]))
+        where = f" at `{key}`" if key else ""
         raise UserError(f"{origin} is not valid{where}: {re.sub(r'^Object c', 'it c', problem)}.") from None
 
 

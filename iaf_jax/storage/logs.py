@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tensorboardX import SummaryWriter
 
 from iaf_jax.runtime import cluster
 from iaf_jax.runtime.atomic import replacing
+from iaf_jax.settings.schema import flatten_keys
 from iaf_jax.storage.run_folder import RunFolder
 
 
@@ -23,7 +25,8 @@ class Logs:
     Of several processes, only the leader's writes anything.
     """
 
-    def __init__(self, folder: RunFolder, step: int) -> None:
+    def __init__(self, folder: RunFolder, step: int, notify: Callable[[str, int, dict[str, Any]], object]) -> None:
+        self._notify = notify
         self._files = {"train": folder.metrics_file, "validation": folder.validation_file}
         self._events: SummaryWriter | None = None
         if not cluster.is_leader():
@@ -48,6 +51,7 @@ class Logs:
             return
         with self._files[kind].open("a") as file:
             file.write(json.dumps({"step": step, **values}, allow_nan=False) + "\n")
-        for name, value in values.items():
+        for name, value in flatten_keys(values).items():
             if isinstance(value, float):
-                self._events.add_scalar(f"{kind}/{name}", value, step)
+                self._events.add_scalar(f"{kind}/{name.replace('.', '/', 1)}", value, step)
+        self._notify(kind, step, values)

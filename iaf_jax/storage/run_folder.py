@@ -9,12 +9,14 @@ from typing import Any
 import filelock
 import msgspec
 
-from iaf_jax.data.classes import Classes
+from iaf_jax.data.classes import Classes, Legend
 from iaf_jax.data.experience import Experience
 from iaf_jax.errors import UserError
 from iaf_jax.inputs.buckets import Ladder
+from iaf_jax.io.channels import FieldScale
 from iaf_jax.runtime.atomic import write_json
-from iaf_jax.settings.schema import Settings, flatten_keys, from_plain, to_plain
+from iaf_jax.settings.configs import from_plain
+from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
 
 FORMAT_VERSION = 1
 
@@ -24,6 +26,7 @@ _FREE_KEYS = (
     "data.root",
     "eval.",
     "experience",
+    "field_scales",
     "geometry",
     "inference_ladder",
     "joint.backbone_run",
@@ -51,6 +54,8 @@ class Manifest(msgspec.Struct, frozen=True):
     training_ladder: Ladder = ()
     inference_ladder: Ladder = ()
     experience: Experience | None = None
+    field_scales: dict[str, FieldScale] = {}
+    legends: dict[str, Legend] = {}  # As `Dataset.legends`.
     chosen_keys: tuple[str, ...] = ()  # Those that the command named.
     format_version: int = FORMAT_VERSION
 
@@ -65,6 +70,7 @@ class RunFolder:
         self.results_file = self.path / "results.json"
         self.checkpoints = self.path / "checkpoints"
         self.mined = self.path / "mined"
+        self.profile = self.path / "profile"
         self.report_files = self.path / "report"
         self.tensorboard = self.path / "tensorboard"
 
@@ -80,7 +86,7 @@ class RunFolder:
                 f"version {FORMAT_VERSION}. Upgrade iaf_jax."
             )
         try:
-            manifest = msgspec.convert(stored, Manifest)
+            manifest = msgspec.convert(stored, Manifest, str_keys=True)
         except msgspec.ValidationError as error:
             raise UserError(f"{self.manifest_file} is damaged: {error}. Restore it from a copy.") from None
         return from_plain(_read_object(self.config_file), str(self.config_file)), manifest
@@ -90,6 +96,11 @@ class RunFolder:
 
     def has_checkpoint(self) -> bool:
         return bool(self.checkpoint_steps())
+
+    def final_scores(self) -> dict[str, Any] | None:
+        """None if the run has not finished, or skipped its final evaluation."""
+        results = _read_object(self.results_file) if self.results_file.exists() else {}
+        return results if "per_scene" in results else None
 
     def write(self, settings: Settings, manifest: Manifest) -> None:
         write_json(self.manifest_file, msgspec.to_builtins(manifest))
@@ -113,7 +124,7 @@ class RunFolder:
         """Refuses to continue the stored run as another one. Returns the stored manifest, which has the buckets."""
         stored = self.read()
         old, new = (
-            flatten_keys(to_plain(config) | msgspec.to_builtins(data))
+            flatten_keys(to_plain(config) | msgspec.to_builtins(data, str_keys=True))
             for config, data in (stored, (settings, manifest))
         )
         changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE_KEYS)]

@@ -1,6 +1,5 @@
 """What a sweep file declares."""
 
-import runpy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from iaf_jax.errors import UserError
+from iaf_jax.runtime.plugins import blamed_on, run_file
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,8 @@ def grid(model: str, choices: Mapping[str, Sequence[Any]]) -> list[Row]:
 def load_sweep(path: Path) -> Sweep:
     if not path.is_file():
         raise UserError(f"There is no sweep file {path}. The shipped ones are in the repository's launch/sweeps/.")
-    try:
-        sweep = runpy.run_path(str(path))["SWEEP"]
-    except Exception as error:
-        raise UserError(f"{path} must define SWEEP = Sweep(...), but: {error!r}") from error
+    with blamed_on(f"{path} must define SWEEP = Sweep(...), but"):
+        sweep = run_file(path).SWEEP
     if not isinstance(sweep, Sweep) or not sweep.rows or not all(isinstance(row, Row) for row in sweep.rows):
         raise UserError(f"{path} must define SWEEP = Sweep(...), with a list of one or more Row(...).")
     return sweep

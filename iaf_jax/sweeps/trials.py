@@ -25,6 +25,7 @@ class SweepOptions:
     roots: Mapping[str, str] = field(default_factory=dict)  # `data.root` by config name.
     seeds: Sequence[int] = ()
     small: float | None = None  # Train each model's small preset for this many minutes.
+    plugins: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -96,4 +97,5 @@ def _trial(sweep: Sweep, row: Row, seed: int, workdir: Path, options: SweepOptio
     except UserError as error:
         raise UserError(f"Row `{row.name}`: {error}") from None
     flags = [f"--config={spec}", f"--workdir={folder}", *(f"--config.{key}={value}" for key, value in keys.items())]
+    flags += [f"--plugin={Path(each).absolute() if Path(each).is_file() else each}" for each in options.plugins]
     return Trial(row, settings, folder, ("crossval" if sweep.crossval else "train", *flags))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
-from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.model import Model
 from iaf_jax.inputs.buckets import Bucket, calibrate, multiples
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.runtime.threads import prefetch
@@ -16,28 +16,30 @@ from iaf_jax.settings.schema import Settings
 from iaf_jax.storage.run_folder import Manifest
 
 _STEP = 2**40  # Far past any run's steps.
-_CROPS_PER_BUCKET = 48
+_cropS_PER_BUCKET = 48
 _MOST_SCENES = 64
 _SURFACES = 3  # Over each place in a room. A window with more, or with more rows than the next, is split.
 _MOST_WINDOW_ROWS = 300_000
 
 
 def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Manifest:
-    segmenter, crop = Segmenter(settings, manifest, "backbone"), settings.crop
-    sampler, sizes = Sampler(dataset, settings, segmenter.cropper), segmenter.batcher.sizes
-    most = crop.buckets if crop.voxel or crop.keep == "nearest" else 1  # A random draw nearly always fills up.
+    model, cropping = Model.of(settings, manifest, "backbone"), settings.crop
+    sampler, sizes = Sampler(dataset, settings, model.cropper), model.batcher.sizes
+    most = (
+        cropping.buckets if cropping.voxel or cropping.keep == "nearest" else 1
+    )  # A random draw nearly always fills up.
 
     def training_sizes(position: int) -> Bucket:
         example = sampler.example(_STEP, position)
-        return sizes(example.cut.xyz, example.key)
+        return sizes(example.crop.xyz, example.key)
 
     def inference_sizes(scene: StoredScene) -> list[Bucket]:
-        jobs = islice(segmenter.protocol().plan(scene.open()), 4)
-        return [sizes(cut.nearest(2 * crop.points).xyz) for job in jobs for cut in job()[:2]]
+        jobs = islice(model.protocol().plan(scene.open()), 4)
+        return [sizes(crop.nearest(2 * cropping.points).xyz) for job in jobs for crop in job()[:2]]
 
-    training = calibrate(list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
-    if settings.eval.window and crop.voxel:
-        rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / crop.voxel) ** 2)
+    training = calibrate(list(prefetch(training_sizes, range(_cropS_PER_BUCKET * most))), most)
+    if settings.eval.window and cropping.voxel:
+        rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / cropping.voxel) ** 2)
         return replace(
             manifest, training_ladder=training, inference_ladder=multiples(training[-1], rows / training[-1][0])
         )

@@ -2,16 +2,19 @@
 
 import itertools
 import logging
+import time
 from contextlib import closing
 from typing import NamedTuple
 
 import jax
 import msgspec
+from msgspec.structs import replace
 from tqdm import tqdm
 
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.errors import UserError
 from iaf_jax.inference.evaluation import score_scenes, validate_on
+from iaf_jax.inference.model import Model
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.feed import Feed
 from iaf_jax.inputs.sampler import Sampler
@@ -22,9 +25,10 @@ from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.training import snapshots
 from iaf_jax.training.console import progress_bar, stop_requests
+from iaf_jax.training.profiling import profiled
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, StepMetrics, compile_update
-from iaf_jax.training.tally import Record, Tally
+from iaf_jax.training.tally import Pace, Record, Tally
 
 log = logging.getLogger(__name__)
 
@@ -42,41 +46,48 @@ class Context(NamedTuple):
     checkpoints: Checkpoints
     logs: Logs
     folder: RunFolder
+    profile: bool = False
 
 
 class Trainer:
-    def __init__(self, context: Context, segmenter: Segmenter, state: State, span: tuple[int, int]) -> None:
-        """Trains the segmenter's network over a span of the run's ticks, and lends it the weights to validate."""
-        self._context, self._segmenter, self._settings, self._span = context, segmenter, segmenter.settings, span
-        self.state, self.record = state, context.record
-        sampler = Sampler(context.dataset, self._settings, segmenter.cropper)
-        self._feed = Feed(
-            sampler, segmenter.batcher, segmenter.manifest.training_ladder, self._settings.train.batch_size
-        )
-        self._unread: list[tuple[int, StepMetrics, list[str]]] = []
+    def __init__(self, context: Context, model: Model, state: State, span: tuple[int, int]) -> None:
+        """Trains the model's network over a span of the run's ticks."""
+        self._context, self._model, self._settings, self._span = context, model, model.settings, span
+        self.state, self.record, self._pace = state, context.record, Pace()
+        sampler = Sampler(context.dataset, self._settings, model.cropper)
+        self._feed = Feed(sampler, model.batcher, model.manifest.training_ladder, self._settings.train.batch_size)
+        self._unread: list[tuple[int, StepMetrics, list[str], Pace]] = []
+
+    @property
+    def segmenter(self) -> Segmenter:
+        """With the weights as they stand, which the next step consumes."""
+        return Segmenter(self._model, self.state.variables, self.record.step)
 
     def run(self) -> None:
         """Takes at least one step. After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt."""
         record, limits, progress = self.record, self._settings.train, self._context.progress
-        update, (start, end) = compile_update(self._segmenter.network, self._settings), self._span
+        update = compile_update(self._model.network, self._settings, self._context.dataset.groups)
+        (start, end), profile = self._span, self._context.folder.profile if self._context.profile else None
         class_weights = self._context.dataset.class_weights(limits.class_balance)
         share, stopping = cluster.agree(progress.share, False)
         ticks, compiled, done = progress.ticks(record.step, share), set(), False
         log.info("Compiling the training step for %d %s device(s).", jax.device_count(), jax.default_backend())
         with (
-            closing(prefetch(self._feed.batch, itertools.count(record.step))) as batches,
+            closing(prefetch(self._feed.batch, itertools.count(record.step))) as prepared,
+            closing(profiled(prepared, profile)) as batches,
             progress_bar(ticks, TICKS, cluster.is_leader()) as bar,
             stop_requests() as stop,
         ):
             while not done:
-                batch, scenes = next(batches)
+                began, (batch, scenes), fed = time.monotonic(), next(batches), time.monotonic()
                 if compiling := batch.capacities not in compiled:
                     progress.pause()
                 in_stage = min(TICKS, max(0, (ticks - start) * TICKS // (end - start)))
                 self.state, metrics = update(self.state, batch, class_weights, in_stage)
                 self._read_metrics(bar)  # The step before's, so that the device always has work queued.
                 record.step += 1
-                self._unread.append((record.step, metrics, scenes))
+                pace = Pace() if compiling else Pace(seconds=time.monotonic() - began, waited=fed - began)
+                self._unread.append((record.step, metrics, scenes, pace))
                 if compiling:
                     compiled.add(batch.capacities)
                     self._read_metrics(bar)
@@ -86,11 +97,8 @@ class Trainer:
                     share, stopping = cluster.agree(progress.share, stop.is_set())
                 before, ticks = ticks, progress.ticks(record.step, share)
                 bar.update(ticks - before)
-                self._segmenter.variables = self.state.variables
-                if self._segmenter.network.mines and snapshots.is_due(before, ticks) and cluster.is_leader():
-                    snapshots.save_mined_points(
-                        self._context.folder.mined, record.step, self._segmenter, self._context.dataset
-                    )
+                if self._model.network.mines and snapshots.is_due(before, ticks) and cluster.is_leader():
+                    snapshots.save_mined_points(self._context.folder.mined, self.segmenter, self._context.dataset)
                 done = ticks >= end
                 due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
                 if done or due or stopping or record.step % limits.checkpoint_every == 0:
@@ -107,9 +115,10 @@ class Trainer:
     def _read_metrics(self, bar: tqdm) -> None:
         record = self.record
         while self._unread:
-            step, metrics, scenes = self._unread.pop(0)
+            step, metrics, scenes, pace = self._unread.pop(0)
             metrics = jax.device_get(metrics)
             record.tally.add(metrics)
+            self._pace.add(replace(pace, points=int(metrics.points) if pace.seconds else 0))
             record.skipped_in_a_row = 0 if metrics.finite else record.skipped_in_a_row + 1
             if not metrics.finite:
                 record.skipped_steps += 1
@@ -124,14 +133,15 @@ class Trainer:
                 self._log_row(bar, step)
 
     def _log_row(self, bar: tqdm, step: int) -> None:
-        row, self.record.tally = self.record.tally.means(), Tally()
+        row = self.record.tally.means(self._model.classes.names) | self._pace.means()
+        self.record.tally, self._pace = Tally(), Pace()
         self._context.logs.write(
             "train", step, row | {"stage": self.record.stage, "skipped_steps": self.record.skipped_steps}
         )
         bar.set_postfix({"step": str(step), "loss": row["loss"], "accuracy": row["accuracy"]}, refresh=False)
 
     def _save(self, validate: bool, stage_done: bool) -> None:
-        context, record, segmenter, miou = self._context, self.record, self._segmenter, None
+        context, record, segmenter, miou = self._context, self.record, self.segmenter, None
         record.share, record.seconds = context.progress.share, context.progress.seconds
         if validate:
             scores, record.calibration, record.usual = validate_on(segmenter, context.dataset)

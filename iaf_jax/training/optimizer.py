@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import optax
@@ -34,9 +35,14 @@ def build_optimizer(settings: Optimizer) -> optax.GradientTransformation:
         name = jax.tree_util.keystr(path)
         return update * math.prod(factor for part, factor in settings.rate_scales if part in name)
 
-    clip = optax.clip(settings.clip) if settings.clip else optax.identity()
+    def clip(gradients: Any, _: Any) -> Any:
+        """Both kinds in one transformation, so that the optimiser's state has one structure."""
+        for limit, clipping in ((settings.clip, optax.clip), (settings.clip_norm, optax.clip_by_global_norm)):
+            gradients = clipping(limit).update(gradients, optax.EmptyState())[0] if limit else gradients
+        return gradients
+
     groups = optax.stateless(lambda updates, _: jax.tree.map_with_path(scale_group, updates))
-    return optax.chain(clip, _direction(settings), groups)
+    return optax.chain(optax.stateless(clip), _direction(settings), groups)
 
 
 def _direction(settings: Optimizer) -> optax.GradientTransformation:

@@ -15,18 +15,27 @@ from iaf_jax.data.scale import choose_scale, measure, resolution
 from iaf_jax.data.surfaces import kind_of
 from iaf_jax.errors import UserError
 from iaf_jax.inputs.crops import Cropper
+from iaf_jax.io.channels import REGION, own_fields
 from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences
-from iaf_jax.settings.schema import Settings
-from iaf_jax.settings.stages import stage_settings
+from iaf_jax.settings.schema import Settings, to_plain
 from iaf_jax.storage.run_folder import Manifest, RunFolder
+from iaf_jax.training.callbacks import Callback, all_callbacks
 
 log = logging.getLogger(__name__)
 
 _SCENES_MEASURED = 12
 
 
-def train_and_evaluate(settings: Settings, workdir: str | Path, started: float | None = None) -> dict[str, Any]:
+def train_and_evaluate(
+    settings: Settings,
+    workdir: str | Path,
+    started: float | None = None,
+    *,
+    callback: Callback | None = None,
+    profile: bool = False,
+    evaluate: bool = True,
+) -> dict[str, Any]:
     """Returns what it writes to results.json. The time budget runs from `started`, on `time.monotonic`."""
     started = time.monotonic() if started is None else started
     folder = RunFolder(workdir)
@@ -36,20 +45,27 @@ def train_and_evaluate(settings: Settings, workdir: str | Path, started: float |
     settings = replace(settings, data=replace(settings.data, root=root))
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
         _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
-    # Imported only now, so that a mistake in the config or the data is reported at once.
-    from iaf_jax.runtime import cluster
+    from iaf_jax.runtime import cluster  # These import JAX, which importing this module must not.
+    from iaf_jax.training.ladders import with_ladders
+    from iaf_jax.training.losses import find_loss
+    from iaf_jax.training.stages import run_stages
 
+    if settings.train.own_loss:
+        find_loss(settings.train.own_loss)
     with cluster.held_by_leader(folder.claim()):
         if resuming := folder.has_checkpoint():
             manifest = folder.check_same_run(settings, manifest)
         _announce(settings, dataset, manifest.scale)
-        from iaf_jax.training.ladders import with_ladders
-        from iaf_jax.training.stages import run_stages
-
         manifest = manifest if resuming else with_ladders(manifest, settings, dataset)
+        notify = all_callbacks(callback)
         cluster.on_leader(lambda: folder.write(settings, manifest))
-        results = run_stages(settings, manifest, dataset, folder, started)
-        cluster.on_leader(lambda: write_json(folder.results_file, results))
+        cluster.on_leader(lambda: notify("config", max(folder.checkpoint_steps(), default=0), to_plain(settings)))
+        results = run_stages(
+            settings, manifest, dataset, folder, started, notify=notify, profile=profile, evaluate=evaluate
+        )
+        if evaluate or not folder.results_file.exists():  # Scores that are still true are kept.
+            cluster.on_leader(lambda: write_json(folder.results_file, results))
+        cluster.on_leader(lambda: notify("results", results["steps_trained"], results))
     return results
 
 
@@ -69,15 +85,14 @@ def _with_inheritance(settings: Settings, folder: RunFolder) -> Settings:
 
 def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     """Opens the data and works out what the config leaves open. Earlier weights must go on reading what they read."""
-    data, trained_on = settings.data, {}
+    data, trained_on, scales = settings.data, {}, {}
     if earlier := folder.path if (resuming := folder.has_checkpoint()) else _donor(settings):
         theirs = RunFolder(earlier).read()[1]
-        channels = tuple(name for name in theirs.channels if name != "region")
+        channels = tuple(name for name in theirs.channels if name != REGION)
         channels = channels if data.channels is None else data.channels
         data = replace(data, channels=channels, scale=data.scale or theirs.scale)
-        trained_on = theirs.train_scenes if resuming else {}
-    can_drop = not settings.required_channels(("rgb",))
-    dataset = open_dataset(data, settings.needs_regions, can_drop, trained_on)
+        trained_on, scales = theirs.train_scenes if resuming else {}, theirs.field_scales
+    dataset = open_dataset(data, settings.needs_regions, settings.drops_channels, trained_on)
     if not resuming:
         check_labels(dataset, data.root)
     sample = [scene.open() for scene in dataset.labelled[:: len(dataset.labelled) // _SCENES_MEASURED + 1]]
@@ -89,6 +104,8 @@ def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
         data.scale or choose_scale(dimensions, settings.crop),
         *stated_frame(data),
         experience=Experience.of([kind_of(scene) for scene in sample], dimensions, dataset.class_counts),
+        field_scales={name: scales.get(name) or dataset.field_scale(name) for name in own_fields(dataset.channels)},
+        legends=dataset.legends,
         chosen_keys=settings.chosen,
     )
 
@@ -109,9 +126,9 @@ def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
 def _check_backbone_run(folder: RunFolder, settings: Settings, manifest: Manifest) -> None:
     theirs, their_manifest = folder.read()
     comparisons = {
-        "network": (theirs.model, stage_settings(settings, "backbone").model),
+        "network": (theirs.model, settings.for_stage("backbone").model),
         "classes": (their_manifest.classes.codes, manifest.classes.codes),
-        "channels": (their_manifest.channels, tuple(name for name in manifest.channels if name != "region")),
+        "channels": (their_manifest.channels, tuple(name for name in manifest.channels if name != REGION)),
         "crop.extras": (theirs.crop.extras, settings.crop.extras),
     }
     for what, (found, wanted) in comparisons.items():

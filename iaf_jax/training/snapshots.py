@@ -16,8 +16,8 @@ def is_due(before: int, now: int) -> bool:
     return any(before < moment <= now for moment in _MOMENTS)
 
 
-def save_mined_points(folder: Path, step: int, segmenter: Segmenter, dataset: Dataset) -> None:
-    jobs = segmenter.protocol("coverage").plan((dataset.validation or dataset.labelled)[0].open())
-    cut, views = next(segmenter.run([next(jobs)]))
-    with replacing(folder / f"{step}.npz") as temporary:
-        np.savez_compressed(temporary, xyz=cut.xyz, mined=views["mined"][: len(cut.xyz)])
+def save_mined_points(folder: Path, segmenter: Segmenter, dataset: Dataset) -> None:
+    jobs = segmenter.model.protocol("coverage").plan((dataset.validation or dataset.labelled)[0].open())
+    crop, views = next(segmenter.run([next(jobs)]))
+    with replacing(folder / f"{segmenter.step}.npz") as temporary:
+        np.savez_compressed(temporary, xyz=crop.xyz, mined=views["mined"][: len(crop.xyz)])

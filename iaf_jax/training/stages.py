@@ -10,13 +10,14 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.evaluation import score_scenes
+from iaf_jax.inference.model import Model
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.runtime import cluster
 from iaf_jax.settings.schema import Settings
-from iaf_jax.settings.stages import backbone_share
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import Manifest, RunFolder
+from iaf_jax.training.callbacks import Callback
 from iaf_jax.training.loop import Context, Trainer
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, compile_initial_state, initial_state
@@ -31,35 +32,43 @@ def count_parameters(variables: dict) -> int:
 
 
 def run_stages(
-    settings: Settings, manifest: Manifest, dataset: Dataset, folder: RunFolder, started: float
+    settings: Settings,
+    manifest: Manifest,
+    dataset: Dataset,
+    folder: RunFolder,
+    started: float,
+    *,
+    notify: Callback,
+    profile: bool,
+    evaluate: bool,
 ) -> dict[str, Any]:
     """Trains what is left to train, and returns the run's results."""
-    segmenter_of = cache(partial(Segmenter, settings, manifest))
+    model_of = cache(partial(Model.of, settings, manifest))
     with Checkpoints(folder.checkpoints, writable=True, keep=settings.train.keep_checkpoints) as checkpoints:
-        restored = checkpoints.restore_newest(lambda record: _state_shapes(segmenter_of(record["stage"]))._asdict())
+        restored = checkpoints.restore_newest(lambda record: _state_shapes(model_of(record["stage"]))._asdict())
         state = restored and State(restored.variables, restored.optimizer)
         record = msgspec.convert(restored.record, Record) if restored else Record(stage="backbone")
         if restored:
             log.info("Checkpoint found: resumed from step %d.", record.step)
         progress = Progress(settings.train, started, record.seconds, record.share)
-        boundary = progress.boundary(backbone_share(settings))
+        boundary = progress.boundary(settings.backbone_share)
         if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
             cluster.on_leader(partial(folder.results_file.unlink, missing_ok=True))
-            with Logs(folder, record.step) as logs:
-                context = Context(dataset, record, progress, checkpoints, logs, folder)
+            with Logs(folder, record.step, notify) as logs:
+                context = Context(dataset, record, progress, checkpoints, logs, folder, profile)
                 if record.stage == "backbone" and boundary and record.backbone_scores is None:
                     log.info("Stage 1 of 2: the backbone alone.")
-                    backbone = segmenter_of("backbone")
+                    backbone = model_of("backbone")
                     trainer = Trainer(context, backbone, state or _fresh_state(backbone, borrow=True), (0, boundary))
                     trainer.run()
                     state = trainer.state
                 if record.stage == "backbone":
-                    state = _enter_final_stage(segmenter_of("final"), state, context)
+                    state = _enter_final_stage(model_of("final"), state, context)
                 assert state is not None
-                Trainer(context, segmenter_of("final"), state, (boundary, TICKS)).run()
-        segmenter = segmenter_of("final")
-        segmenter.take_weights(checkpoints.restore_weights(checkpoints.find(settings.eval.checkpoint)))
-    return score_scenes(segmenter, dataset) | {
+                Trainer(context, model_of("final"), state, (boundary, TICKS)).run()
+        chosen = checkpoints.restore_weights(checkpoints.find(settings.eval.checkpoint))
+    segmenter = Segmenter.of(model_of("final"), chosen)
+    return (score_scenes(segmenter, dataset) if evaluate else {}) | {
         "model": settings.name,
         "parameters": count_parameters(segmenter.variables),
         "step": segmenter.step,
@@ -70,8 +79,8 @@ def run_stages(
     }
 
 
-def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, context: Context) -> State:
-    joint, state = segmenter.settings.joint, _fresh_state(segmenter, borrow=backbone_state is None)
+def _enter_final_stage(model: Model, backbone_state: State | None, context: Context) -> State:
+    joint, state = model.settings.joint, _fresh_state(model, borrow=backbone_state is None)
     context.record.stage, context.record.calibration, context.record.usual = "final", None, None
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
@@ -85,16 +94,14 @@ def _enter_final_stage(segmenter: Segmenter, backbone_state: State | None, conte
     return state._replace(variables=unflatten_dict(flatten_dict(state.variables) | nested))
 
 
-def _state_shapes(segmenter: Segmenter) -> State:
-    return jax.eval_shape(
-        partial(initial_state, segmenter.network, segmenter.settings), segmenter.batcher.template(), 0
-    )
+def _state_shapes(model: Model) -> State:
+    return jax.eval_shape(partial(initial_state, model.network, model.settings), model.batcher.template(), 0)
 
 
-def _fresh_state(segmenter: Segmenter, borrow: bool) -> State:
-    start = compile_initial_state(segmenter.network, segmenter.settings)
-    state = start(segmenter.batcher.template(), segmenter.settings.seed % 2**31)
-    if borrow and (run := segmenter.settings.train.init_from):
-        state = state._replace(variables=borrow_weights(segmenter, state.variables, run))
+def _fresh_state(model: Model, borrow: bool) -> State:
+    start = compile_initial_state(model.network, model.settings)
+    state = start(model.batcher.template(), model.settings.seed % 2**31)
+    if borrow and (run := model.settings.train.init_from):
+        state = state._replace(variables=borrow_weights(model, state.variables, run))
     log.info("The network has %s parameters.", f"{count_parameters(state.variables):,}")
     return state

@@ -1,8 +1,11 @@
 """What the steps since the last log line add up to."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec.structs import astuple
 
 from iaf_jax.data.experience import Impression
 from iaf_jax.metrics.reliability import Calibration
@@ -18,6 +21,7 @@ class Tally(msgspec.Struct):
     correct: int = 0
     labelled: int = 0
     rate: float = 0.0
+    overlap: list[list[int]] = []  # As `StepMetrics.overlap`.
 
     def add(self, metrics: StepMetrics) -> None:
         self.rate = float(metrics.rate)
@@ -25,16 +29,34 @@ class Tally(msgspec.Struct):
             self.steps += 1
             self.loss += float(metrics.loss)
             self.gradient_norm += float(metrics.gradient_norm)
-            self.correct += int(metrics.correct)
-            self.labelled += int(metrics.labelled)
+            self.correct += int(metrics.overlap[0].sum())
+            self.labelled += int(metrics.overlap[2].sum())
+            self.overlap = (np.array(self.overlap or 0, np.int64) + metrics.overlap).tolist()
 
-    def means(self) -> dict[str, Any]:
+    def means(self, names: Sequence[str]) -> dict[str, Any]:
+        counts = zip(names, *(self.overlap or [[0] * len(names)] * 3), strict=True)
         return {
             "loss": self.loss / self.steps if self.steps else None,
             "accuracy": 100 * self.correct / self.labelled if self.labelled else None,
             "learning_rate": self.rate,
             "gradient_norm": self.gradient_norm / self.steps if self.steps else None,
+            "iou": {name: 100 * hits / (given + true - hits) if true else None for name, hits, given, true in counts},
         }
+
+
+class Pace(msgspec.Struct):
+    """How fast those steps went, leaving out compiling, validating and saving."""
+
+    points: int = 0
+    seconds: float = 0.0
+    waited: float = 0.0
+
+    def add(self, other: "Pace") -> None:
+        self.points, self.seconds, self.waited = (a + b for a, b in zip(astuple(self), astuple(other), strict=True))
+
+    def means(self) -> dict[str, float | None]:
+        rate = self.points / self.seconds if self.seconds else None
+        return {"points_per_second": rate, "data_wait_seconds": self.waited}
 
 
 class Record(msgspec.Struct):

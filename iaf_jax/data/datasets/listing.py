@@ -1,10 +1,10 @@
 """What a data set's layout says, before any point is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from iaf_jax.data.cache import Source
-from iaf_jax.data.classes import Classes
+from iaf_jax.data.classes import Legend
 
 DEMO_HINT = "To try the tool with no data, run `make demo` or pass --config=demo."
 
@@ -12,7 +12,7 @@ DEMO_HINT = "To try the tool with no data, run `make demo` or pass --config=demo
 class Listing(NamedTuple):
     train: list[Source]
     validation: list[Source]
-    classes: Classes | None  # None: they are the codes found, less `ignore`.
-    ignore: tuple[int, ...] = ()
+    legend: Legend
     notes: Sequence[str] = ()
     place_of: Callable[[str], str] = str  # Scans of one place must stay on one side of a split.
+    local_legends: Mapping[str, Legend] = {}  # By subfolder, those that its sources have instead.

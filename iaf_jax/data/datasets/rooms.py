@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from iaf_jax import io
-from iaf_jax.data.datasets.folder import Description, list_scans
+from iaf_jax.data.datasets.description import Description
+from iaf_jax.data.datasets.folder import list_scans
 from iaf_jax.data.datasets.listing import Listing
 from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.schema import Data

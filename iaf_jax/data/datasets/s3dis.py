@@ -61,7 +61,7 @@ def list_rooms(data: Data) -> Listing:
     elif data.merge_rooms:
         notes.append(f"Crops stay within one room, as rooms share a frame only in the raw {_UNALIGNED_RELEASE}.")
     validation = areas.pop(data.test_area)
-    return Listing([room for area in areas.values() for room in area], validation, CLASSES, notes=notes)
+    return Listing([room for area in areas.values() for room in area], validation, CLASSES.legend, notes)
 
 
 def _release_folder(root: Path) -> Path:

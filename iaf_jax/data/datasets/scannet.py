@@ -45,7 +45,7 @@ def list_scans(data: Data) -> Listing:
             "This is not the complete ScanNet, so scores are not comparable with published ones: it has "
             f"{len(train)} of 1201 training and {len(validation)} of 312 validation scans."
         )
-    return Listing(train, validation, CLASSES, notes=notes, place_of=lambda name: name.split("_")[0])
+    return Listing(train, validation, CLASSES.legend, notes, place_of=lambda name: name.split("_")[0])
 
 
 def find_splits(root: Path) -> tuple[dict[str, list[Source]], list[str]]:

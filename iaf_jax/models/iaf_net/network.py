@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.iaf_net.correlations import Correlations
 from iaf_jax.models.iaf_net.encoder import Aggregation, GlobalBranch, eigen_scale, nearest_few
+from iaf_jax.models.iaf_net.recipes import IafNetOptions
 from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
 from iaf_jax.models.layers import Head, Unit, take
 from iaf_jax.models.norm import Mode
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
 from iaf_jax.ops import Indices, interpolate, knn, three_nearest
 from iaf_jax.ops.arrays import AnyArray
-from iaf_jax.settings.networks import IafNetOptions
 
 
 class IafNet(Network):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import jax
 from jaxtyping import Array, Float
@@ -12,10 +13,9 @@ from iaf_jax.models.iaf_net.focalisation import Focalisation, mine, mined_capaci
 from iaf_jax.models.layers import Head
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import Indices, interpolate
-from iaf_jax.settings.networks import IafNetOptions, LeanOptions
 
 
-def stage_weights(options: IafNetOptions | LeanOptions) -> dict[int, float]:
+def stage_weights(options: Any) -> dict[int, float]:
     return {depth: weight for depth, weight in enumerate(options.aux_weights) if weight}
 
 
@@ -23,7 +23,7 @@ def stage_weights(options: IafNetOptions | LeanOptions) -> dict[int, float]:
 class Supervision:
     """Lives for one call of a network, in whose scope it makes its layers."""
 
-    options: IafNetOptions | LeanOptions
+    options: Any  # With IAF-Net's `focalisation`, `mu`, `tau`, `random_fraction`, `aux_weights` and `dropout`.
     classes: int
     mode: Mode
     geometry: Geometry

@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float, UInt32
 from iaf_jax import ops
 from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.kpconv.convolution import DEFORMED_RADIUS, RADIUS, KPConv
+from iaf_jax.models.kpconv.recipes import KPConvOptions
 from iaf_jax.models.layers import Linear, Unit, flatten, neighbor_rows, take
 from iaf_jax.models.norm import BatchNorm, Mode, leaky_relu
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean, with_zero_row
 from iaf_jax.ops.knn import offsets_by_axis
-from iaf_jax.settings.networks import KPConvOptions
 
 SLOPE = 0.1
 

@@ -3,23 +3,20 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Float
 
-from iaf_jax.models.contract import Geometry, Level, Network, Output, example_uniform
+from iaf_jax.models.contract import Geometry, Level, Output, example_uniform
+from iaf_jax.models.grid import GridNetwork
 from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
 from iaf_jax.models.layers import Linear, purpose_of, take
 from iaf_jax.models.lean.blocks import Exchange, Mlp, local_shape, normalise, pool
-from iaf_jax.models.lean.grid import grid_geometry
+from iaf_jax.models.lean.recipes import LeanOptions
 from iaf_jax.models.norm import Mode
-from iaf_jax.ops import nested_counts
-from iaf_jax.ops.arrays import AnyArray
-from iaf_jax.settings.networks import LeanOptions
 
 _INPUT_GAIN = 4  # Channels come with a spread of about a quarter.
 
 
-class LeanNet(Network):
+class LeanNet(GridNetwork):
     options: LeanOptions
 
     @property
@@ -29,20 +26,6 @@ class LeanNet(Network):
     @property
     def mines(self) -> bool:
         return self.options.focalisation
-
-    @nn.nowrap
-    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
-        return nested_counts(xyz, self.options.voxel, len(self.options.widths))
-
-    @nn.nowrap
-    def geometry(
-        self,
-        xyz: Float[AnyArray, "points 3"],
-        valid: Bool[AnyArray, " points"],
-        key: UInt32[AnyArray, " 2"],
-        capacities: tuple[int, ...],
-    ) -> Geometry:
-        return grid_geometry(xyz, valid, key, self.options.voxel, capacities, self.options.neighbors)
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from iaf_jax.models.contract import Geometry, Level, Network, Output
+from iaf_jax.models.contract import Geometry, Level, Network, Output, Survey
 from iaf_jax.models.layers import Linear, take
 from iaf_jax.models.memory import call_sparingly
 from iaf_jax.models.norm import BatchNorm, Mode
@@ -81,6 +81,18 @@ class RegionNetwork(Network, kw_only=True):
     def mines(self) -> bool:
         return self.backbone.mines
 
+    @property
+    def reads_regions(self) -> bool:
+        return self.options.given
+
+    @nn.nowrap
+    def across_devices(self, axis_name: str) -> Network:
+        return self.clone(axis_name=axis_name, backbone=self.backbone.across_devices(axis_name))
+
+    @nn.nowrap
+    def survey(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> Survey:
+        return self.backbone.survey(xyz, key)
+
     @nn.nowrap
     def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
         return self.backbone.level_sizes(xyz, key)
@@ -97,9 +109,8 @@ class RegionNetwork(Network, kw_only=True):
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
-        level, given = geometry.levels[0], None
-        if self.options.given:  # They ride in the last channel.
-            features, given = features[..., :-1], take(features[..., -1], level.source).astype(jnp.int32)
+        level = geometry.levels[0]
+        given = None if geometry.regions is None else take(geometry.regions, level.source)
         inner = self.backbone(features, geometry, train)
         module = RegionModule(self.options, Mode(train, self.dtype, self.axis_name), name="regions")
         logits, fused, views = module(inner.features, inner.logits, level, given)

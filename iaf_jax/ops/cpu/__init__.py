@@ -1,1 +1,1 @@
-"""Numba kernels, and the bridge by which they stand in for XLA's slowest parts in a CPU's compiled programs."""
+"""Optional Numba kernels that stand in for XLA's slowest parts on a CPU. Only `choice` is imported before use."""

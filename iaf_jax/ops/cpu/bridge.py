@@ -1,7 +1,4 @@
-"""Offers a Numba kernel to XLA as a custom call, which runs on XLA's threads and never takes the GIL.
-
-The numbers are positions, in 64-bit words, in the structs of XLA's stable C interface (xla/ffi/api/c_api.h).
-"""
+"""Offers a Numba kernel to XLA as a custom call, which runs on XLA's threads and never takes the GIL."""
 
 import zlib
 from collections.abc import Callable
@@ -15,17 +12,16 @@ import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
-from iaf_jax.host.compiling import native
-from iaf_jax.ops.cpu.pointers import arrays_at, call, count_up, free, malloc, words
+from iaf_jax.host.compiling import fingerprint, named_for_sources, native
+from iaf_jax.ops.cpu import abi
+from iaf_jax.ops.cpu.pointers import arrays_at, call, count_up, free, malloc, pointer, words
 
-_API_VERSION = 0 | 3 << 32  # Major, minor.
-_EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _FRAME_FUTURE = 1, 2, 3, 7, 12, 21  # In a call frame.
-_DATA, _RANK, _DIMENSIONS = 3, 4, 5  # In a buffer.
-_CREATE_ERROR, _SCHEDULE, _COUNT_THREADS = 6, 17, 18  # In the API.
-_CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = 19, 20, 21
-# In a job, which is our own. It outlives the frame, so it ends with a copy of each buffer's address and shape.
-_ENTRY, _PARTS, _STARTED, _FINISHED, _FAILED, _WORKERS, _FUTURE, _JOB_API, _BUFFERS = range(9)
-_RESOURCE_EXHAUSTED, _OUT_OF_MEMORY = 8, np.frombuffer(b"A kernel ran out of memory.\0", np.uint8)
+# Our own. It outlives the call frame, so a copy of each buffer's address and shape follows it in memory.
+_JOB = np.dtype([(name, "i8") for name in "entry parts started finished failed workers future api".split()])
+_STARTED, _FINISHED, _WORKERS = (_JOB.fields[name][1] for name in ("started", "finished", "workers"))  # type: ignore[index]
+_BUFFERS = _JOB.itemsize
+_OUT_OF_MEMORY = np.frombuffer(b"A kernel ran out of memory.\0", np.uint8)
+_SOURCES = Path(__file__).parent
 
 _compiled: list[Any] = []  # XLA holds bare addresses, so their code must never be collected.
 
@@ -42,8 +38,8 @@ def register(kernel: Callable[..., None], layout: str) -> str:
         kernel(part, parts, *arrays_at(buffers, layout))
         return 1  # After an exception Numba returns 0. Only allocating can raise one.
 
-    # Numba names its cache files after this, and would not notice a change to the kernel by itself.
-    entry.__qualname__ = name = f"{kernel.__name__}_{zlib.crc32(layout.encode(), _source_checksum()):x}"
+    entry.__qualname__ = f"{kernel.__name__}_{zlib.crc32(layout.encode()):x}"
+    name = f"{entry.__qualname__}_{fingerprint(_SOURCES)}"  # XLA's cache of programs goes by this.
     run, serve, work = _address(entry), _address(_serve), _address(_work)
     handler = numba.cfunc("intp(intp)")(lambda frame: call(serve, (frame, run, work)))
     _compiled.append(handler)
@@ -54,78 +50,91 @@ def register(kernel: Callable[..., None], layout: str) -> str:
 @cache
 def _address(function: Callable[..., int]) -> int:
     signature = types.intp(*[types.intp] * function.__code__.co_argcount)
-    _compiled.append(numba.cfunc(signature, cache=True)(function))
+    _compiled.append(numba.cfunc(signature, cache=True)(named_for_sources(function, _SOURCES)))
     return _compiled[-1].address
-
-
-@cache
-def _source_checksum() -> int:
-    package = Path(__file__).parents[2]
-    sources = sorted([*package.glob("ops/cpu/*.py"), *package.glob("host/**/*.py")])
-    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def _serve(frame_address: int, entry: int, work: int) -> int:
     """Starts a job, and works on it too. Returns XLA's error, or 0."""
-    frame = words(frame_address)
-    if frame[_EXTENSION]:  # At registration, XLA asks only for the version and the traits.
-        metadata = words(words(frame[_EXTENSION])[3])
-        metadata[3], metadata[4] = _API_VERSION, 0
+    frame = _struct_at(frame_address, abi.CALL_FRAME)
+    if frame.extension_start:  # At registration, XLA asks only for the version and the traits.
+        metadata = _struct_at(_struct_at(frame.extension_start, abi.METADATA_EXTENSION).metadata, abi.METADATA)
+        metadata.api_version.major_version, metadata.api_version.minor_version = abi.MAJOR, abi.MINOR
+        metadata.traits = 0
         return 0
 
-    api, context, threads = frame[_API], frame[_CONTEXT], np.zeros(1, np.int64)
-    error = _ask(api, _COUNT_THREADS, context, np.intp(threads.ctypes.data), 0)[0]
+    api, threads = _struct_at(frame.api, abi.API), np.zeros(1, np.int64)
+    counting, creating, scheduling = _new(abi.COUNT_THREADS), _new(abi.CREATE_FUTURE), _new(abi.SCHEDULE)
+    counting[0].ctx, counting[0].num_threads = frame.ctx, threads.ctypes.data
+    error = _ask(api.ThreadPool_NumThreads, counting)
     if error:
         return error
-    frame[_FRAME_FUTURE] = _ask(api, _CREATE_FUTURE, 0, 0, 0)[1]
-    described = _describe_buffers(frame)
-    address = malloc(8 * (_BUFFERS + len(described)))
-    job = words(address)
+    _ask(api.Future_Create, creating)
+    frame.future = creating[0].future
+    described = _describe(frame.args.args, frame.args.size) + _describe(frame.rets.rets, frame.rets.size)
+    address = malloc(_BUFFERS + 8 * len(described))
     for at, word in enumerate(described):
-        job[_BUFFERS + at] = word
-    parts = arrays_at(address + 8 * _BUFFERS, "int32:0")[0]
+        words(address + _BUFFERS)[at] = word
+    job, parts = _struct_at(address, _JOB), arrays_at(address + _BUFFERS, "int32:0")[0]
     workers = min(threads[0], parts)
-    job[_ENTRY], job[_PARTS], job[_STARTED], job[_FINISHED], job[_WORKERS] = entry, parts, 0, 0, workers
-    job[_FAILED], job[_FUTURE], job[_JOB_API] = 0, frame[_FRAME_FUTURE], api
+    job.entry, job.parts, job.workers, job.future, job.api = entry, parts, workers, frame.future, frame.api
+    job.started = job.finished = job.failed = 0
+    scheduling[0].ctx, scheduling[0].task, scheduling[0].data = frame.ctx, work, address
     for _ in range(workers - 1):
-        _ask(api, _SCHEDULE, context, work, address)
+        _ask(api.ThreadPool_Schedule, scheduling)
     return call(work, (address,))
 
 
 def _work(address: int) -> int:
     """Takes parts until none is left. Nobody waits: whoever finishes the last one tells XLA to go on."""
-    job, last = words(address), False
-    part = count_up(address + 8 * _STARTED, 1)
-    while part < job[_PARTS]:
-        if not call(job[_ENTRY], (address + 8 * (_BUFFERS + 1), part, job[_PARTS])):
-            job[_FAILED] = 1
-        last = count_up(address + 8 * _FINISHED, 1) == job[_PARTS] - 1
-        part = count_up(address + 8 * _STARTED, 1)
-    api, future, failed = job[_JOB_API], job[_FUTURE], last and job[_FAILED] > 0
-    if count_up(address + 8 * _WORKERS, -1) == 1:
+    job, last = _struct_at(address, _JOB), False
+    part = count_up(address + _STARTED, 1)
+    while part < job.parts:
+        if not call(job.entry, (address + _BUFFERS + 8, part, job.parts)):  # The first buffer is `parts` itself.
+            job.failed = 1
+        last = count_up(address + _FINISHED, 1) == job.parts - 1
+        part = count_up(address + _STARTED, 1)
+    api, future, failed = _struct_at(job.api, abi.API), job.future, last and job.failed > 0
+    if count_up(address + _WORKERS, -1) == 1:
         free(address)
     if failed:
-        error = _ask(api, _CREATE_ERROR, np.intp(_OUT_OF_MEMORY.ctypes.data), _RESOURCE_EXHAUSTED, 0)[0]
-        _ask(api, _SET_ERROR, future, error, 0)
+        creating, failing = _new(abi.CREATE_ERROR), _new(abi.SET_ERROR)
+        creating[0].message, creating[0].errc = _OUT_OF_MEMORY.ctypes.data, abi.RESOURCE_EXHAUSTED
+        failing[0].future, failing[0].error = future, _ask(api.Error_Create, creating)
+        _ask(api.Future_SetError, failing)
     elif last:
-        _ask(api, _SET_AVAILABLE, future, 0, 0)
+        finishing = _new(abi.SET_AVAILABLE)
+        finishing[0].future = future
+        _ask(api.Future_SetAvailable, finishing)
     return 0
 
 
 @native
-def _describe_buffers(frame: Any) -> list[int]:
+def _describe(buffers: int, count: int) -> list[int]:
+    """Each buffer's address, and then its shape."""
     described = []
-    for count in (_OPERANDS, _RESULTS):
-        for number in range(frame[count]):
-            buffer = words(words(frame[count + 2])[number])
-            described.append(buffer[_DATA])
-            for axis in range(buffer[_RANK]):
-                described.append(words(buffer[_DIMENSIONS])[axis])
+    for number in range(count):
+        buffer = _struct_at(words(buffers)[number], abi.BUFFER)
+        described.append(buffer.data)
+        for axis in range(buffer.rank):
+            described.append(words(buffer.dims)[axis])
     return described
 
 
 @native
-def _ask(api: int, function: int, first: int, second: int, third: int) -> tuple[int, int]:
-    """Calls one of XLA's functions on a struct with these fields. Returns its error and the first field."""
-    struct = np.array([8 * 5, 0, first, second, third])
-    return call(words(api)[function], (struct.ctypes.data,)), struct[2]
+def _struct_at(address: int, layout: np.dtype) -> Any:
+    return numba.carray(pointer(address), 1, layout)[0]
+
+
+@native
+def _new(layout: np.dtype) -> Any:
+    """An array of one, which owns the memory."""
+    arguments = np.zeros(1, layout)
+    arguments[0].struct_size = arguments.itemsize
+    return arguments
+
+
+@native
+def _ask(function: int, arguments: np.ndarray) -> int:
+    """Calls one of XLA's functions, and returns its error."""
+    return call(function, (arguments.ctypes.data,))

@@ -21,6 +21,11 @@ def words(_: Any, address: Any) -> tuple:
 
 
 @intrinsic
+def pointer(_: Any, address: Any) -> tuple:
+    return types.voidptr(types.intp), lambda _, builder, __, given: builder.inttoptr(given[0], cgutils.voidptr_t)
+
+
+@intrinsic
 def call(_: Any, address: Any, arguments: Any) -> tuple:
     """Calls a C function of a tuple of integers, which returns one."""
 

@@ -1,10 +1,12 @@
 """The CPU's kernels at awkward shapes, and their bridge to XLA. The ops' own tests run with and without them."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from scipy.special import softmax
 
 from iaf_jax import ops
 from iaf_jax.host.compiling import native
-from iaf_jax.ops.cpu import arithmetic
+from iaf_jax.ops.cpu import abi, arithmetic
 from iaf_jax.ops.cpu.calls import floats, launch
 from iaf_jax.ops.products import row_products
 from tests.helpers import REPOSITORY, assert_same_with_gradients, assert_trees_close, normal
@@ -146,3 +148,77 @@ print([zlib.crc32(np.asarray(result)) for result in (*gradients, *searches)])
     command = [sys.executable, "-c", program]
     one, many = (subprocess.check_output([*command, str(cores)], cwd=REPOSITORY) for cores in (1, os.cpu_count()))
     assert one == many
+
+
+def in_a_new_process(prelude="", **environment):
+    """Whether kernels were used and whether they were loaded, with the log. The results must be right either way."""
+    program = f"""
+import sys, jax, numpy as np
+from iaf_jax import ops
+assert "iaf_jax.ops.cpu.bridge" not in sys.modules
+{prelude}
+x = np.random.default_rng(0).random(500, "f4")
+best = jax.jit(lambda x: ops.top_k(x, x > 0, k=len(x) // 2).index)
+assert all((best(x[:n]) == np.argsort(-x[:n])[: n // 2]).all() for n in (500, 400))
+print("custom_call @_first" in best.lower(x).as_text(), "iaf_jax.ops.cpu.ranking" in sys.modules)
+"""
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(
+        command, cwd=REPOSITORY, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip(), done.stderr
+
+
+@pytest.mark.parametrize(("switch", "used"), [("", "True True"), ("0", "False False"), ("-ranking", "False False")])
+def test_the_switch(switch, used):
+    assert in_a_new_process(IAF_JAX_KERNELS=switch) == (used, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("from iaf_jax.ops.cpu import abi; abi.MAJOR = 7", "version"),
+        ("sys.modules['iaf_jax.ops.cpu.bridge'] = None", "bridge"),
+        ("from iaf_jax.ops.cpu import selftest as s; s.launch = lambda *given: given[-2:]", "wrong result"),
+        ("from iaf_jax.ops.cpu import ranking; ranking.unsigned = None", "nopython"),
+    ],
+)
+def test_any_fault_is_told_once_and_plain_xla_takes_over(fault, cause, tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)} if "ranking" in fault else {}
+    used, log = in_a_new_process(fault, **cache)
+    assert used.startswith("False") and log.count("kernels are off") == 1 and cause in log
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("XLA_FFI_API_MAJOR 0", "XLA_FFI_API_MAJOR 1", r"version 1\."),
+        ("  int64_t rank;", "  int64_t added;\n  int64_t rank;", "Buffer"),
+        ("} XLA_FFI_Extension_Base;", "  void* added;\n} XLA_FFI_Extension_Base;", "Extension_Base"),
+        ("  _XLA_FFI_API_STRUCT_FIELD(XLA_FFI_Stream_Get);", "", "Api"),
+    ],
+)
+def test_a_changed_interface_is_noticed(tmp_path, old, new, cause):
+    header = tmp_path / "xla/ffi/api/c_api.h"
+    header.parent.mkdir(parents=True)
+    header.write_text(Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
+    abi.check_interface(tmp_path)
+    header.write_text(header.read_text().replace(old, new))
+    with pytest.raises(RuntimeError, match=cause):
+        abi.check_interface(tmp_path)
+
+
+@pytest.mark.slow
+def test_numbas_cache_notices_a_change_to_code_that_a_kernel_calls(tmp_path):
+    package = shutil.copytree(REPOSITORY / "iaf_jax", tmp_path / "iaf_jax", ignore=shutil.ignore_patterns("*.nb?"))
+    (tmp_path / "caller.py").write_text(
+        "from iaf_jax.host import called, compiling\n@compiling.kernel\ndef f(): return called.g()\nprint(f())"
+    )
+    printed = []
+    for value in (1, 2):
+        called = f"from iaf_jax.host.compiling import native\n@native\ndef g(): return {value}"
+        (package / "host/called.py").write_text(called)
+        printed.append(int(subprocess.check_output([sys.executable, "-B", "caller.py"], cwd=tmp_path)))
+    assert printed == [1, 2] and len(list(tmp_path.glob("__pycache__/*.nbi"))) == 2

@@ -1,4 +1,4 @@
-"""Point Transformer (Zhao et al., ICCV 2021): vector attention among nearest neighbours."""
+"""Vector attention among nearest neighbours."""
 
 import flax.linen as nn
 import jax
@@ -10,11 +10,11 @@ from iaf_jax.models.contract import Geometry, Level, Network, Output
 from iaf_jax.models.layers import Head, Linear, Unit, flatten, masked_max, neighbor_rows, project, take, weight_init
 from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
+from iaf_jax.models.point_transformer.recipes import PointTransformerOptions
 from iaf_jax.models.pyramid import fps_capacities, fps_overflow, fps_pyramid
 from iaf_jax.ops import Indices, gather, interpolate, knn, three_nearest
 from iaf_jax.ops.arrays import AnyArray
 from iaf_jax.ops.softmax_pool import softmax_pool
-from iaf_jax.settings.networks import PointTransformerOptions
 
 
 class AttentionBlock(nn.Module):

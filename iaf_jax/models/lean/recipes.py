@@ -1,15 +1,40 @@
-"""The recipes of our own network. docs/performance.md has the experiments behind them."""
+"""The lean network's keys and recipes. docs/performance.md has the experiments behind them."""
 
+from functools import partial
+from typing import Annotated
+
+from msgspec import Meta
 from msgspec.structs import replace
 
-from iaf_jax.settings.networks import LeanOptions
+from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate
+from iaf_jax.settings.networks import NetworkOptions, check_levels
+from iaf_jax.settings.registry import Recipe
 from iaf_jax.settings.schema import Augment, Cropping, Eval, Optimizer, Settings, Train
 
 
-def lean_recipe(small: bool, scannet: bool, with_iaf: bool) -> Settings:
-    settings = _for_a_cpu() if small else _for_a_gpu(scannet)
+class LeanOptions(NetworkOptions, frozen=True):
+    kind: str = "lean"
+    voxel: Positive = 0.04  # The first level's grid, doubling at each level.
+    widths: tuple[Count, ...] = (64, 128, 256, 384, 512)
+    blocks: tuple[Natural, ...] = (2, 4, 4, 8, 4)
+    neighbors: tuple[Annotated[int, Meta(ge=2, le=27)], ...] = (16, 18, 18, 18, 18)
+    drop_path: Rate = 0.0  # The chance that a training crop skips a block.
+    focalisation: bool = False  # This and the rest are IAF-Net's.
+    mu: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 1.0)
+    tau: Annotated[float, Meta(ge=1)] = 64.0
+    random_fraction: Rate = 0.2
+    aux_weights: tuple[NonNegative, ...] = ()  # From the finest level up. Levels left out have no loss of their own.
+    dropout: Rate = 0.0
+
+    def __post_init__(self) -> None:
+        check_levels(self.widths, blocks=self.blocks, neighbors=self.neighbors)
+        if len(self.aux_weights) > len(self.widths):
+            raise ValueError(f"`aux_weights` has more entries than the {len(self.widths)} widths")
+
+
+def _recipe(dataset: str, small: bool, with_iaf: bool) -> Settings:
+    settings = _for_a_cpu() if small else _for_a_gpu(dataset == "scannet")
     model = settings.model
-    assert isinstance(model, LeanOptions)
     if with_iaf:
         model = replace(model, focalisation=True, aux_weights=(0.1,) * len(model.widths), tau=64 if small else 256)
     return replace(settings, model=model)
@@ -20,7 +45,6 @@ def _for_a_cpu() -> Settings:
     crop = Cropping(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
     sites = Augment(mix=0.6, storeys=0.3, slope=0.6, density=0.5, strays=0.2)
     return Settings(
-        name="",
         model=model,
         crop=replace(crop, scenes="by_size", buckets=1),
         augment=replace(sites, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
@@ -58,3 +82,10 @@ def _for_a_gpu(scannet: bool) -> Settings:
             validations=10,
         ),
     )
+
+
+RECIPES: dict[str, Recipe] = {
+    name + size: partial(_recipe, small=bool(size), with_iaf=name == "lean_iaf")
+    for name in ("lean", "lean_iaf")
+    for size in ("", "_small")
+}

@@ -1,4 +1,4 @@
-"""MinkUNet (Choy et al., CVPR 2019): a residual U-Net of sparse convolutions."""
+"""A residual U-Net of sparse convolutions."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,16 +6,17 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax import ops
-from iaf_jax.models.contract import Geometry, Level, Network, Output
+from iaf_jax.models.contract import Geometry, Level, Output
+from iaf_jax.models.grid import GridNetwork
 from iaf_jax.models.layers import Linear, Unit, flat_index, flatten, take
 from iaf_jax.models.memory import call_sparingly
+from iaf_jax.models.minkunet.recipes import MinkUNetOptions
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops.arrays import AnyArray, namespace
-from iaf_jax.settings.networks import MinkUNetOptions
+from iaf_jax.ops.voxels import Pyramid
 
 _weight_init = nn.initializers.he_normal()
 
@@ -67,37 +68,25 @@ class ResidualBlock(nn.Module):
         return jax.nn.relu(x + y)
 
 
-class MinkUNet(Network):
+class MinkUNet(GridNetwork):
     options: MinkUNetOptions
 
-    @nn.nowrap
-    def level_sizes(self, xyz: Float[np.ndarray, "points 3"], key: UInt32[np.ndarray, " 2"]) -> tuple[int, ...]:
-        return ops.nested_counts(xyz, self.options.voxel, len(self.options.widths) // 2 + 1)
+    @property
+    def depth(self) -> int:
+        return len(self.options.widths) // 2 + 1
 
     @nn.nowrap
-    def geometry(
-        self,
-        xyz: Float[AnyArray, "points 3"],
-        valid: Bool[AnyArray, " points"],
-        key: UInt32[AnyArray, " 2"],
-        capacities: tuple[int, ...],
-    ) -> Geometry:
+    def link(self, xyz: Float[AnyArray, "points 3"], pyramid: Pyramid) -> list[Level]:
         xp, options, levels = namespace(xyz), self.options, list[Level]()
-        overflow = xp.zeros((), bool)
-        for depth, (voxels, nesting) in enumerate(ops.nested_voxels(xyz, valid, options.voxel, capacities)):
-            capacity = capacities[depth]
-            if depth:
-                source = ops.gather(levels[-1].source, voxels.first)
-            else:
-                rows, source = xp.minimum(voxels.rows, capacity - 1), voxels.first
-            overflow = overflow | (voxels.needed > capacity)
+        for depth, (voxels, nesting) in enumerate(pyramid):
+            source = ops.gather(levels[-1].source, voxels.first) if depth else voxels.first
             wide_stem = depth == 0 and options.stem_kernel != 3
             stem_taps = ops.kernel_map(voxels.cells, voxels.valid, size=options.stem_kernel) if wide_stem else None
             maps = KernelMaps(ops.kernel_map(voxels.cells, voxels.valid, size=3), stem_taps, nesting)
             centers = (voxels.cells.astype(xyz.dtype) + 0.5) * (options.voxel * 2**depth)
-            centers, no_slots = xp.where(voxels.valid[:, None], centers, 0), xp.zeros((capacity, 0), xp.int32)
+            centers, no_slots = xp.where(voxels.valid[:, None], centers, 0), xp.zeros((len(source), 0), xp.int32)
             levels.append(Level(centers, voxels.valid, source, ops.Indices(no_slots, no_slots > 0), extra=maps))
-        return Geometry(tuple(levels), rows, overflow, key)
+        return levels
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
@@ -130,4 +119,4 @@ class MinkUNet(Network):
             x = jnp.concatenate([up(x, nesting(depth + 1), valid[depth]), skips.pop()], axis=-1)
             x = blocks(x, stage, depth, f"dec{depth + 1}")
         x = x.reshape(*levels[0].valid.shape, -1)
-        return Output(Linear(self.classes, mode, name="head_out")(x), x, {}, jnp.zeros(()), {})
+        return Output(Linear(self.classes, mode, name="head_out")(x), x)
