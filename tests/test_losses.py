@@ -31,9 +31,9 @@ register_loss(
 
 
 def loss(logits, labels, groups=(), axis_name=None, **keys):
-    level = Level(None, np.ones(labels.shape, bool), np.indices(labels.shape)[1], None)
+    level = Level(None, np.ones(labels.shape, bool), np.indices(labels.shape, "i4")[1], None)
     network, geometry = Network(None, 4, axis_name=axis_name), Geometry((level,), None, None, None)
-    logits = jnp.where((labels >= 0)[..., None], logits, jnp.nan)
+    logits = jnp.where((labels >= 0)[..., None], logits, np.nan)
     return loss_share(network, Output(logits, None), geometry, labels, WEIGHTS, Train(steps=1, **keys), groups)
 
 

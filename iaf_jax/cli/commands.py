@@ -48,7 +48,10 @@ def predict(flags: argparse.Namespace) -> None:
     pairs = pair_outputs(flags.scans, flags.output)
     from iaf_jax.inference.labelling import PredictOptions, predict_files
 
-    predict_files(_load(flags), pairs, PredictOptions(**_given(flags, PredictOptions)))
+    draw = None
+    if flags.picture:  # Matplotlib is slow to import.
+        from iaf_jax.report.labelled_scan import save_picture as draw
+    predict_files(_load(flags), pairs, PredictOptions(**_given(flags, PredictOptions)), draw)
 
 
 def score(flags: argparse.Namespace) -> None:

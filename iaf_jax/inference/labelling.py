@@ -1,7 +1,7 @@
 """Labelling scans from file to file."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -10,13 +10,14 @@ import numpy as np
 from tqdm import tqdm
 
 from iaf_jax import io
+from iaf_jax.data.classes import Classes
 from iaf_jax.data.scans import to_raw_scene
 from iaf_jax.errors import UserError
 from iaf_jax.inference.prediction import Prediction, Request
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.vetting import Reading
 from iaf_jax.io.channels import own_fields
-from iaf_jax.io.cloud import as_rgb8, single_columns
+from iaf_jax.io.cloud import single_columns
 from iaf_jax.io.frame import METRES_PER_UNIT
 
 log = logging.getLogger(__name__)
@@ -29,20 +30,25 @@ class PredictOptions:
     columns: str | None = None
     unit: str | None = None
     up_axis: str | None = None
-    picture: bool = False
     check: bool = True
     probabilities: bool = False
     features: bool = False
 
 
-def predict_files(segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions) -> None:
+# Is given the path of a picture, the scan, its labels and how it was read.
+Draw = Callable[[Path, Path, Prediction, Classes, PredictOptions], None]
+
+
+def predict_files(
+    segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions, draw: Draw | None = None
+) -> None:
     """Writes each scan with its labels and `confidence` added. A bad file does not stop the others."""
     if options.field.lower() in ("x", "y", "z", "confidence") or not options.field.strip():
         raise UserError(f"--field={options.field} would replace the positions or the confidence. Choose another name.")
     failures = []
     for destination, source in pairs.items():
         try:
-            _predict_file(segmenter, source, destination, options)
+            _predict_file(segmenter, source, destination, options, draw)
         except (UserError, OSError) as error:
             failures.append(str(error))
     if failures:
@@ -50,7 +56,9 @@ def predict_files(segmenter: Segmenter, pairs: dict[Path, Path], options: Predic
         raise UserError("\n".join(summary + failures))
 
 
-def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options: PredictOptions) -> None:
+def _predict_file(
+    segmenter: Segmenter, source: Path, destination: Path, options: PredictOptions, draw: Draw | None
+) -> None:
     later = io.read_chunks(source, options.columns)
     first = next(later)
     whole = first.total in (None, len(first))
@@ -81,8 +89,8 @@ def _predict_file(segmenter: Segmenter, source: Path, destination: Path, options
     log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
     if destination.name.lower().endswith(".copc.laz"):
         log.info("It is plain LAZ. For tools that go by the name, rename it without `.copc`.")
-    if options.picture:
-        _save_picture(destination.with_suffix(".png"), source, result, segmenter, options)
+    if draw:
+        draw(destination.with_suffix(".png"), source, result, segmenter.classes, options)
 
 
 def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Segmenter) -> PredictOptions:
@@ -123,19 +131,3 @@ def _labelled(chunks: Iterator[io.Cloud], fields: dict[str, np.ndarray]) -> Iter
         if largest is not None and hasattr(chunk.header, "largest_class"):
             chunk = replace(chunk, header=chunk.header._replace(largest_class=largest))
         yield chunk.with_fields({name: np.ascontiguousarray(values[rows]) for name, values in fields.items()})
-
-
-def _save_picture(path: Path, source: Path, result: Prediction, segmenter: Segmenter, options: PredictOptions) -> None:
-    from iaf_jax.report.pictures import MOST_POINTS, save_views
-    from iaf_jax.report.views import View, class_view
-
-    rng, share, start, parts = np.random.default_rng(0), 2 * MOST_POINTS / max(len(result.labels), 1), 0, []
-    for chunk in io.read_chunks(source, options.columns):
-        rows = np.flatnonzero(rng.random(len(chunk)) < share)
-        scan = to_raw_scene(chunk, options.unit, options.up_axis).select(rows)
-        parts.append((scan.xyz, scan.channels.get("rgb", np.zeros((len(rows), 3))), result.labels[start + rows]))
-        start += len(chunk)
-    xyz, color, codes = map(np.concatenate, zip(*parts, strict=True))
-    views = [View("Scan", as_rgb8(color))] * bool(color.any())
-    save_views(path, xyz, [*views, class_view("Prediction", segmenter.classes.numbers(codes), segmenter.classes.names)])
-    log.info("Wrote %s.", path)

@@ -150,7 +150,7 @@ class Vetting:
         for guess, support, error in candidates:
             if guess.factor == 1 or error < closest + 0.7:
                 theirs = self.probe(_reread(sample, guess)).resemblance / usual
-                if theirs - own + 0.1 * support > 0.1 and theirs > 0.78 - 0.2 * support:
+                if theirs - own + 0.1 * support > 0.1 and theirs > 0.86 - 0.3 * support:
                     found[guess.flags] = theirs + 0.1 * support
         if found:
             self._refuse_frame(max(found, key=found.__getitem__))

@@ -128,8 +128,9 @@ def _dice_share(network: Network, logits: Array, right: Array, grouped: bool) ->
     logits, actual = _targets(logits, right, grouped)
     predicted = jnp.where(right.any(axis=-1, keepdims=True), jax.nn.softmax(logits), 0)
     both, claimed, present = total(network, [x.sum(axis=(0, 1)) for x in (predicted * right, predicted, actual)])
-    losses = jnp.where(present > 0, 1 - 2 * both / jnp.maximum(claimed + present, 1), 0)
-    return losses.sum() / jnp.maximum((present > 0).sum(), 1) / total(network, 1)
+    counted = present > 0.5  # A group's points leave a trace in each of its classes.
+    losses = jnp.where(counted, 1 - 2 * both / jnp.maximum(claimed + present, 1), 0)
+    return losses.sum() / jnp.maximum(counted.sum(), 1) / total(network, 1)
 
 
 def _whole_batch_share(network: Network, loss: Loss, logits: Array, right: Array) -> Float[Array, ""]:
