@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-newest lint bench
 
 demo: .venv/installed
 	$(BIN)/iaf-jax --config=demo --workdir=runs/demo
@@ -13,6 +13,13 @@ test: lint
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m slow
+
+# The kernels' tests on the newest JAX, which needs a newer Python than the oldest that we support.
+NEWER_PYTHON ?= python3.12
+test-newest:
+	test -d .venv-newest || $(NEWER_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --upgrade -e . jax pytest pytest-xdist
+	.venv-newest/bin/pytest -q -n 2 -m "not slow" tests/test_kernels.py tests/test_ops.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,19 +1,29 @@
 import re
 from functools import partial
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import pdist
+from scipy.special import log_softmax
 
 from iaf_jax import ops
+from iaf_jax.data.datasets.s3dis import CLASSES
+from iaf_jax.inference.model import Model
+from iaf_jax.inputs.crops import Crop
 from iaf_jax.models import build_network
 from iaf_jax.models.contract import Geometry, Level
 from iaf_jax.models.kpconv.kernel_points import disposition
+from iaf_jax.models.kpconv.network import KPConvNet
+from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.presets import preset
+from iaf_jax.storage.run_folder import Manifest
 from tests.golden import Golden
 from tests.helpers import count_weights
+from tests.test_iaf_net import golden_name as iaf_net_name
 
 NO_KEY = np.zeros(2, np.uint32)
 
@@ -121,3 +131,39 @@ def test_matches_the_authors_network(reference_data, name, file, inputs):
         np.testing.assert_allclose(output.penalty, golden.arrays.get("eval/regulariser", 0), atol=1e-5)
         output = golden.assert_training(network, variables, *widened, 1e-5, 1e-5, 1e-8)
         golden.assert_thinned(output.logits, "train/output", 1e-5, rows=16 if len(output.logits) == 2 else 32)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "file", "keys"),
+    [
+        ("iaf_net", "iaf_net", {"model.random_fraction": 0}),
+        ("point_transformer", "point_transformer", {}),
+        ("minkunet34c", "minkunet34c", {}),
+        ("kpconv", "kpconv_rigid", {}),
+        ("kpconv_deformable", "kpconv_deformable", {}),
+    ],
+)
+def test_matches_them_in_float32_as_predict_runs_it(reference_data, monkeypatch, name, file, keys):
+    """Through buckets, padding, the host's searches, the devices and the kernels."""
+    golden = Golden(reference_data / f"golden/{file}.npz", iaf_net_name if name == "iaf_net" else golden_name)
+    manifest = Manifest(CLASSES, ("rgb",), {}, inference_ladder=((8300, 2100, 600, 150, 50),))
+    model = Model.of(load_settings(f"s3dis:{name}", keys), manifest)
+    if name == "minkunet34c":
+        xyz, features = (golden["input/voxels"] + 0.5) * 0.05, golden["input/features"]
+    elif "kpconv" in name:  # The authors' pyramid is an input, so it takes the place of our searches, unpadded.
+        xyz, features, pyramid = golden["input/xyz1"], golden["input/features"], kpconv_inputs(None, golden)[1]
+        model = Model.of(model.settings, replace(manifest, inference_ladder=((len(xyz),) * 5,)))
+        monkeypatch.setattr(KPConvNet, "geometry", nn.nowrap(lambda *_: jax.tree.map(lambda x: x[0], pyramid)))
+    else:
+        xyz, features = golden["input/xyz"][0], golden["input/rgb"][0]
+    rows, template = np.arange(len(xyz)), model.batcher.template()
+    crop = Crop(xyz.astype("f4"), features.astype("f4"), rows, rows, rows, rows)
+    shaped = np.zeros((1, len(xyz), features.shape[1]), "f4") if "kpconv" in name else template.features
+    variables = golden.variables(model.network, shaped, template.geometry, "float32")
+    ((_, results),) = model.run(variables, [lambda: [crop]])
+    want = log_softmax(golden["eval/output"].reshape(-1, len(xyz), 13)[0], axis=1)
+    errors = np.abs(results["log_probabilities"][rows] - want).max(axis=1)
+    # In float32, IAF-Net's search among eigenvalues swaps a few near-ties, as it does in the authors' code.
+    most, worst = (2e-3, 0.03) if name == "iaf_net" else (1e-4, 2e-4)
+    assert np.quantile(errors, 0.98) < most and errors.max() < worst

@@ -29,7 +29,7 @@ def run(tmp_path_factory):
     for seed in range(5):
         xyz, nir, codes = meadow(seed)
         write_scan(root / f"data/{seed}.ply", xyz, scalar_NIR=nir, label=codes)
-    keys = TINY_LEAN | {"data.root": root / "data", "data.channels": "nir", "train.steps": 100, "eval.window": 3}
+    keys = TINY_LEAN | {"data.root": root / "data", "data.channels": "nir", "train.steps": 100, "eval.window": 2}
     assert main(["--config=custom", f"--workdir={root / 'run'}", *(f"--config.{k}={v}" for k, v in keys.items())]) == 0
     return root / "run"
 

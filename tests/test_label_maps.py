@@ -128,17 +128,22 @@ def test_what_each_producer_leaves_vague_is_learned_from_the_other(tmp_path, cli
         "c": ({2: 0, 5: 4, 6: 0}, {0: ["ground", "house"], 4: "tree"}),
     }
     lay_out(tmp_path, {"data/dataset.json": {"classes": {2: "ground", 5: "tree", 6: "house"}}})
-    for seed, (name, (recoded, classes)) in enumerate(list(producers.items()) * 3):
+
+    def village(seed):
         xyz, _, codes = sites.village(seed, side=45)
-        write_scan(tmp_path / f"data/{name}/{seed}.ply", xyz, label=np.vectorize(recoded.get)(codes))
+        return xyz, (200 * (codes[:, None] == [2, 5, 6])).astype("u1"), codes
+
+    for seed, (name, (recoded, classes)) in enumerate(list(producers.items()) * 3):
+        xyz, rgb, codes = village(seed)
+        write_scan(tmp_path / f"data/{name}/{seed}.ply", xyz, rgb, label=np.vectorize(recoded.get)(codes))
         lay_out(tmp_path, {f"data/{name}/dataset.json": {"classes": classes}})
-    keys = TINY_LEAN | {"data.root": tmp_path / "data", "train.steps": 250, "crop.points": 800, "augment.mix": 0}
+    keys = TINY_LEAN | {"data.root": tmp_path / "data", "train.steps": 100, "crop.points": 800, "augment.mix": 0}
     command = ["--config=custom", f"--workdir={tmp_path / 'run'}", *(f"--config.{k}={v}" for k, v in keys.items())]
     status, output, _ = cli(*command, "--json")
-    xyz, _, codes = sites.village(30)
-    labels = iaf_jax.load(tmp_path / "run").predict(xyz).labels
+    xyz, rgb, codes = village(30)
+    labels = iaf_jax.load(tmp_path / "run").predict(xyz, rgb).labels
     assert (
-        status == 0 and json.loads(output)["oa"] > 90 and all(np.mean(labels[codes == c] == c) > 0.6 for c in (2, 5, 6))
+        status == 0 and json.loads(output)["oa"] > 90 and all(np.mean(labels[codes == c] == c) > 0.9 for c in (2, 5, 6))
     )
     assert cli("report", command[1])[0] == cli(*command)[0] == 0
     lay_out(tmp_path, {"data/c/dataset.json": {"classes": {0: "ground", 4: "tree"}}})
