@@ -93,10 +93,11 @@ def open_for_scoring(
         listing = listing._replace(notes=["These scenes have the names of those that the run trained on."])
     sources = _announced(listing).validation or listing.train
     scenes, legends = store_all(sources), []
+    aside = _set_aside(scenes)
     for source in sources:
         own = source.legend or listing.legend
-        ignore = {*own.ignore, *classes.ignore, *_set_aside(scenes)} - {*classes.codes, *(legend.names or ())}
-        legends.append(Legend(own.names or legend.names, tuple(sorted(ignore | set(own.ignore if own.names else ())))))
+        names = {code: names for code, names in (own.names or legend.names or {}).items() if code not in own.ignore}
+        legends.append(Legend(names, own.ignore + aside))
     scenes, groups = _mapped(scenes, legends, classes)
     return _checked(Dataset([], scenes, classes, groups, channels, _notes(listing, scenes)), channels)
 
