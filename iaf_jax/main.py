@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import signal
 import sys
 import time
 import traceback
@@ -31,6 +32,7 @@ def _join_cluster(flags: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     from iaf_jax.cli.commands import COMMANDS  # Only now, so that the restart costs almost nothing.
     from iaf_jax.cli.flags import parse_flags
+    from iaf_jax.report.text import check_csv
     from iaf_jax.runtime.plugins import load_plugin
 
     started = time.monotonic()
@@ -41,10 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in ("absl", "asyncio"):  # Orbax's running commentary, and its traceback for each array of a failed save.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
-        flags.started = started
+        flags = parse_flags(arguments := sys.argv[1:] if arguments is None else arguments)
+        flags.started, flags.arguments = started, list(arguments)
         if getattr(flags, "coordinator", None):
             _join_cluster(flags)
+        if getattr(flags, "csv", None):
+            check_csv(flags.csv)
         for plugin in getattr(flags, "plugins", ()):
             load_plugin(plugin)
         COMMANDS[flags.command](flags)
@@ -67,6 +71,10 @@ def run() -> None:
     """The program. A process that fails must not wait for the rest of its cluster, which is waiting for it."""
     if command_word(sys.argv[1:]) in _RUN_NETWORKS and not {"-h", "--help"} & set(sys.argv) and computes_on_cpu():
         restart_with_huge_pages()
+    from iaf_jax.runtime.console import STOP_SIGNALS
+
+    for number in STOP_SIGNALS[1:]:  # They unwind as Ctrl-C does, so that scratch files are removed.
+        signal.signal(number, signal.default_int_handler)
     status = 1
     try:
         status = main()

@@ -42,6 +42,7 @@ def test_only_commands_that_compute_on_a_cpu_restart(monkeypatch, arguments, pla
     monkeypatch.setattr(sys, "argv", ["iaf-jax", *arguments.split()])
     monkeypatch.setattr(main, "restart_with_huge_pages", lambda: calls.append("restart"))
     monkeypatch.setattr(main, "main", lambda: 0)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     with pytest.raises(SystemExit):
         main.run()
     assert bool(calls) == restarts

@@ -86,7 +86,7 @@ def check_contract(options, scratch):
 
     folder = scratch / str(hash(options))
     with Checkpoints(folder, writable=True) as checkpoints:
-        checkpoints.save(1, *state, {}, None)
+        checkpoints.save(1, *state, {})
     with Checkpoints(folder) as checkpoints:
         restored = checkpoints.restore(1, **state._asdict())
     assert_trees_close((restored.variables, restored.optimizer), tuple(state), rtol=0)

@@ -12,6 +12,7 @@ from iaf_jax.data.dataset import open_dataset
 from iaf_jax.io.channels import FieldScale, channel
 from iaf_jax.main import main
 from iaf_jax.settings.schema import Data
+from iaf_jax.storage.logs import read_rows
 from tests.helpers import TINY_LEAN, write_scan
 
 
@@ -44,6 +45,14 @@ def test_a_class_that_only_a_field_shows_is_learned(run, tmp_path, cli):
     assert cli("predict", f"--workdir={run}", f"--output={tmp_path / 'out.ply'}", scan)[0] == 0
     assert np.mean(iaf_jax.read(tmp_path / "out.ply").fields["prediction"] == labels) > 0.999
     assert json.loads(cli("eval", f"--workdir={run}", "--json")[1])["oa"] > 90
+
+
+def test_the_default_run_has_a_validation_curve(run):
+    *sampled, whole = read_rows(run / "validation.jsonl")
+    assert [row["step"] for row in sampled] == [13, 25, 38, 50, 63, 75, 88, 100] and whole["protocol"][
+        "name"
+    ] == "coverage"
+    assert sampled[0]["oa"] < sampled[-1]["oa"] == pytest.approx(whole["oa"], abs=10)
 
 
 def test_a_scan_without_the_field_is_refused(run, tmp_path, cli):

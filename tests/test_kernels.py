@@ -80,7 +80,6 @@ def test_arrays_that_do_not_match_never_reach_a_kernel():
     ):
         with pytest.raises((ValueError, TypeError), match="shape"):
             call()
-    np.testing.assert_array_equal(ops.attention(xyz, xyz, xyz, valid[:1]), ops.attention(xyz, xyz, xyz, valid))
 
 
 def attend(queries):
@@ -222,3 +221,21 @@ def test_numbas_cache_notices_a_change_to_code_that_a_kernel_calls(tmp_path):
         (package / "host/called.py").write_text(called)
         printed.append(int(subprocess.check_output([sys.executable, "-B", "caller.py"], cwd=tmp_path)))
     assert printed == [1, 2] and len(list(tmp_path.glob("__pycache__/*.nbi"))) == 2
+
+
+def test_a_damaged_or_impossible_cache_stops_nothing(tmp_path):
+    (tmp_path / "caller.py").write_text(
+        "from iaf_jax.host.compiling import kernel\nfrom iaf_jax.runtime.caches import cache_folder\n"
+        "@kernel\ndef f(): return 7\ncache_folder('a').mkdir(exist_ok=True)\nprint(f())"
+    )
+
+    def run(place):
+        homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "IAF_JAX_CACHE"), str(place))
+        return int(subprocess.check_output([sys.executable, "caller.py"], cwd=tmp_path, env=os.environ | homes))
+
+    assert run(tmp_path) == 7
+    (index := next(tmp_path.glob("__pycache__/*.nbi"))).write_bytes(b"")
+    assert run(tmp_path) == 7 and index.stat().st_size > 100
+    shutil.rmtree(index.parent)
+    index.parent.touch()  # No folder can be made there or below it, even by root.
+    assert run(index.parent) == 7

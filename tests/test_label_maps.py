@@ -81,9 +81,14 @@ def test_each_producer_may_bring_its_own_split(tmp_path):
     assert meanings(dataset)["y/val/a.ply"] == {0: "b", 1: "a"}
 
 
-def test_a_plain_subfolder_beside_scans_is_passed_over_and_named(tmp_path):
-    dataset = open_dataset(lay_out(tmp_path, {"a.ply": [1, 2], "val/b.ply": [1], "labelled/a.ply": [9]}))
-    assert list(meanings(dataset)) == ["a.ply", "b.ply"] and "labelled" in dataset.notes[0]
+def test_subfolders_are_read_except_by_a_stored_run_that_read_none(tmp_path):
+    data = lay_out(tmp_path, {"train/a.ply": [1, 2], "train/more/2020/a.ply": [9], "val/site/b.ply": [1]})
+    assert list(meanings(open_dataset(data))) == ["a.ply", "more/2020/a.ply", "site/b.ply"]
+    assert list(meanings(open_dataset(data, trained_on={"a.ply": ""}))) == ["a.ply", "site/b.ply"]
+    for scan in list(tmp_path.glob("train/**/*.ply")):
+        scan.unlink()
+    with pytest.raises(UserError, match="none to train on"):
+        open_dataset(data)
 
 
 @pytest.mark.parametrize(

@@ -174,3 +174,50 @@ def test_attention_never_holds_the_whole_map():
     rows = jax.ShapeDtypeStruct((16384, 16), jnp.float32)
     gradient = jax.grad(lambda q, k, v: ops.attention(q, k, v, jnp.ones(16384, bool)).sum(), (0, 1, 2))
     assert jax.jit(gradient).lower(rows, rows, rows).compile().memory_analysis().temp_size_in_bytes < 16384**2 * 4 / 10
+
+
+@pytest.mark.parametrize("place", [np.asarray, jnp.asarray])
+def test_every_op_refuses_arrays_that_do_not_fit(place):
+    xyz, valid, cells = place(np.ones((9, 3), "f4")), place(np.ones(9, bool)), place(np.ones((9, 3), "i4"))
+    for call in (
+        lambda: ops.fps(xyz[:, :2], valid, count=2),
+        lambda: ops.fps(xyz, valid, count=0),
+        lambda: ops.knn(xyz, valid[:5], k=2),
+        lambda: ops.knn(cells, valid, k=2),
+        lambda: ops.knn(xyz[:0], valid[:0], k=2),
+        lambda: ops.attention(xyz, xyz[:, :2], xyz, valid),
+        lambda: ops.top_k(xyz[:, 0], valid[:1], k=2),
+        lambda: ops.neighbor_max(xyz, xyz),
+        lambda: ops.kernel_map(cells, valid, size=2),
+        lambda: ops.voxelize(xyz, valid, capacity=4),
+        lambda: ops.cells_at(xyz, valid, 0),
+        lambda: ops.three_nearest(xyz, valid, xyz[:, :1], valid),
+        lambda: ops.interpolate(xyz, ops.Interpolation(cells, xyz[:, :1])),
+        lambda: ops.neighborhood_eigenvalues(xyz[:5], ops.Indices(cells, cells > 0)),
+        lambda: ops.symmetric_eigenvalues(xyz),
+        lambda: ops.submanifold_conv(xyz, xyz[:6], cells),
+        lambda: ops.transposed_conv(xyz, place(np.ones((24, 1), "f4")), ops.Nesting(cells[:8, 0], cells[:, 0])),
+    ):
+        with pytest.raises(ValueError, match="must"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i2", "u1"])
+def test_neighbor_max_takes_any_indices_that_numpy_does(dtype):
+    rng = np.random.default_rng(0)
+    x, index = rng.permutation(250 * 200).reshape(250, 200).astype("f4"), rng.integers(-1, 250, (300, 3)).astype(dtype)
+    index[0] = 249 if dtype == "u1" else -1
+    index = index.clip(max=249)
+    value, backward = jax.vjp(lambda x: ops.neighbor_max(x, index), x)
+    np.testing.assert_array_equal(value, x[index].max(axis=1))
+    np.testing.assert_array_equal(backward(np.ones_like(value))[0], jax.grad(lambda x: x[index].max(axis=1).sum())(x))
+
+
+@pytest.mark.parametrize("place", [np.asarray, jnp.asarray])
+def test_a_kernel_map_of_voxels_in_any_order(place):
+    rng = np.random.default_rng(0)
+    cells, valid = rng.permutation(np.argwhere(rng.random((6, 6, 6)) < 0.4).astype("i4")), np.arange(70) % 5 > 0
+    rows = {tuple(cell): row for row, cell in enumerate(cells[:70]) if valid[row]}
+    offsets = np.argwhere(np.ones((3, 3, 3))) - 1
+    want = [[rows.get(tuple(cells[row] + step), 70) if valid[row] else 70 for step in offsets] for row in range(70)]
+    np.testing.assert_array_equal(ops.kernel_map(place(cells[:70]), place(valid), size=3), want)

@@ -27,6 +27,7 @@ from tests.helpers import REPOSITORY, TINY_LEAN, launch
 
 EXAMPLE = REPOSITORY / "examples/own_network.py"
 SMALL = {"model.neighbors": (7, 7), "model.width": 16, "crop.points": 400, "eval.augmentations": 1}
+SMALL |= {"data.channels": "none"}  # In four rooms, it would learn each object's colour by heart.
 
 
 @pytest.fixture(autouse=True)

@@ -56,7 +56,7 @@ def test_it_is_fine_tuned_with_its_own_inputs(commands, cli, run):
     ]
     further = [f"--config.train.init_from={run}", "--config.train.steps=1", "--workdir=tuned", *still]
     assert cli(*commands[run], *further)[0] == 0
-    assert_trees_close(*(iaf_jax.load(each).variables for each in ("tuned", run)), atol=1e-6)
+    assert_trees_close(*(iaf_jax.load(each).variables["params"] for each in ("tuned", run)), atol=1e-6)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from functools import cache, partial
 
 import jax
@@ -150,7 +151,11 @@ def test_a_pre_empted_job_saves_and_its_successor_finishes(trained_run, rooms, t
     job = executor.submit(slurm.Job(train_arguments(rooms, tmp_path / "run"), tmp_path / "log"))
     while not read_rows(tmp_path / "run/metrics.jsonl"):
         assert not job.done(), job.stderr()
-    subprocess.run(["pkill", "-USR2", "-P", job.job_id], check=True)  # The id is that of the task's controller.
+    subprocess.run(["pkill", "-TERM", "-P", job.job_id], check=True)  # The id is that of the task's controller.
+    while "Stopped and saved" not in (tmp_path / "log").read_text():
+        assert not job.done(), job.stderr()
+        time.sleep(0.1)
+    subprocess.run(["pkill", "-USR2", "-P", job.job_id], check=True)
     job.result()
     assert all(words in (tmp_path / "log").read_text() for words in ("Stopped and saved", "resumed from step"))
     assert_same_run(tmp_path / "run", trained_run)

@@ -1,6 +1,9 @@
+import errno
 import json
+import os
 import shutil
 import signal
+from functools import partial
 
 import filelock
 import numpy as np
@@ -8,13 +11,14 @@ import pytest
 
 import iaf_jax
 from iaf_jax.inputs.sampler import Sampler
+from iaf_jax.runtime import locks
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.schema import Train
 from iaf_jax.storage.logs import read_rows
 from iaf_jax.training.loop import Trainer
 from iaf_jax.training.optimizer import build_schedule
 from iaf_jax.training.progress import TICKS, Progress
-from tests.helpers import STEPS, assert_same_run, snapshot, train_arguments
+from tests.helpers import STEPS, assert_same_run, snapshot, train_arguments, write_scan
 
 
 def test_the_papers_rate_halves_every_20_epochs():
@@ -121,3 +125,41 @@ def test_a_folder_of_other_results_is_left_alone(rooms, tmp_path, cli):
     (tmp_path / "results.json").write_text("mine")
     assert cli(*train_arguments(rooms, tmp_path))[0] == 1
     assert snapshot(tmp_path) == {tmp_path / "results.json": b"mine"}
+
+
+def test_a_crash_in_validation_loses_no_training(trained_run, rooms, tmp_path, cli, monkeypatch):
+    """On a path that looks like a pattern, in a file system that cannot rename folders."""
+    workdir = shutil.copytree(trained_run, tmp_path / "site [2024] a\\b*" / "run")
+    shutil.rmtree(workdir / f"checkpoints/{STEPS}")
+
+    def for_files_only(rename, source, target):
+        if os.path.isdir(source):  # noqa: PTH112
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        return rename(source, target)
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, partial(for_files_only, getattr(os, name)))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("iaf_jax.training.loop.validate_on", lambda *_: 1 / 0)
+        cli(*train_arguments(rooms, workdir))
+    (workdir / "checkpoints/99/variables").mkdir(parents=True)  # A save that was cut short.
+    status, _, log = cli(*train_arguments(rooms, workdir))
+    assert status == 0 and f"resumed from step {STEPS}" in log and "\r" not in log
+    assert_same_run(workdir, trained_run)
+    assert iaf_jax.load(workdir).calibration == iaf_jax.load(trained_run).calibration
+
+
+def test_without_flock_a_living_holder_is_heard_and_a_dead_one_is_not(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.1)
+    (tmp_path / ".lock").write_bytes(b"killed")
+    with locks.exclusively(tmp_path, "first"), pytest.raises(iaf_jax.UserError, match="second"):
+        locks.exclusively(tmp_path, "second").__enter__()
+
+
+def test_a_workdir_with_a_run_on_other_data_says_so(trained_run, tmp_path, cli):
+    write_scan(tmp_path / "a.ply", np.random.default_rng(0).random((99, 3)), label=np.arange(99) % 2)
+    assert "holds another run" in cli(*train_arguments(tmp_path, trained_run))[2]

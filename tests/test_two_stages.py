@@ -75,7 +75,7 @@ def test_stopping_in_each_stage_and_between_them_changes_nothing(run, scans, tmp
     def interrupt(trainer, *rest):
         if stops and trainer.record.step == stops[0]:
             stops.pop(0)
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal((signal.SIGTERM, signal.SIGUSR2)[len(stops) % 2])
         read_metrics(trainer, *rest)
 
     monkeypatch.setattr(Trainer, "_read_metrics", interrupt)

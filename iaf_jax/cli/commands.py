@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from iaf_jax import io
 from iaf_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -46,12 +47,31 @@ def predict(flags: argparse.Namespace) -> None:
     from iaf_jax.io.outputs import pair_outputs
 
     pairs = pair_outputs(flags.scans, flags.output)
-    from iaf_jax.inference.labelling import PredictOptions, predict_files
+    if flags.slurm is not None:
+        _submit_parts(flags, min(flags.jobs, len(pairs)))
+        return
+    from iaf_jax.inference.jobs import label_files
+    from iaf_jax.inference.labelling import PredictOptions
 
     draw = None
     if flags.picture:  # Matplotlib is slow to import.
         from iaf_jax.report.labelled_scan import save_picture as draw
-    predict_files(_load(flags), pairs, PredictOptions(**_given(flags, PredictOptions)), draw)
+    (part, parts), options = flags.part, PredictOptions(**_given(flags, PredictOptions) | {"keep": flags.keep})
+    label_files(_load(flags), dict(list(pairs.items())[part - 1 :: parts]), options, draw)
+
+
+def _submit_parts(flags: argparse.Namespace, parts: int) -> None:
+    """One Slurm job for each part of the scans, each running this command."""
+    from iaf_jax.storage.run_folder import RunFolder
+    from iaf_jax.sweeps import slurm
+
+    RunFolder(flags.workdir).read()  # A mistake should not wait in the queue first.
+    resources, logs = slurm.parse_resources(flags.slurm), Path(flags.output).absolute() / ".slurm"
+    if Path(flags.output).suffix.lower() in io.EXTENSIONS:
+        raise UserError("With --slurm, --output must be a folder.")
+    words = [word for word in flags.arguments if word not in flags.slurm and word.partition("=")[0] != "--slurm"]
+    jobs = [slurm.Job([*words, f"--part={n}/{parts}"], logs / f"part{n}.log") for n in range(1, parts + 1)]
+    log.info("Submitted %s. The logs are in %s.", ", ".join(slurm.submit(jobs, logs, resources)), logs)
 
 
 def score(flags: argparse.Namespace) -> None:

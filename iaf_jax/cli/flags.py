@@ -52,6 +52,13 @@ def _codes(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
+def _part(text: str) -> tuple[int, int]:
+    part, parts = map(int, text.split("/"))
+    if not 1 <= part <= parts:
+        raise argparse.ArgumentTypeError("write it as I/N, with I from 1 to N")
+    return part, parts
+
+
 def _folder(text: str) -> Path:
     if "://" in text:  # As a path it would be a folder on this machine, and be lost with it.
         raise argparse.ArgumentTypeError(f"{text} is a URL. Mount the bucket, and name the folder in that mount.")
@@ -126,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--no-check", dest="check", action="store_false", help="label a scan that looks unlike the training scans"
     )
+    _add_job_flags(predict)
     _add_score_flags(score)
     _add_sweep_flags(sweep)
     info.add_argument("scan", type=Path, metavar="SCAN")
@@ -138,7 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     submit.add_argument("--output", type=Path, required=True, metavar="ZIP_OR_DIR")
 
     for each in (train, crossval, evaluate, predict, score, info):
-        each.add_argument("--columns", metavar="x,y,z,...", help="the columns of text or NPY scans; _ passes one over")
+        each.add_argument(
+            "--columns", metavar="x,y,z,...", help="the columns of text, NPY or BIN scans; _ passes one over"
+        )
     for each in (train, crossval, evaluate, predict, score):
         each.add_argument(
             "--unit", choices=METRES_PER_UNIT, help="of the coordinates (default: the file's, or as in training, or m)"
@@ -150,6 +160,22 @@ def _parser() -> argparse.ArgumentParser:
     for each in (evaluate, score):
         each.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores by class and by scene")
     return parser
+
+
+def _add_job_flags(predict: argparse.ArgumentParser) -> None:
+    predict.add_argument(
+        "--keep",
+        type=lambda text: None if text == "none" else _codes(text),
+        default=(),
+        metavar="CODE,...|none",
+        help="leave points of these classes as they are, besides LAS's noise, overlap and withheld ones",
+    )
+    predict.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier output")
+    job = predict.add_argument_group("many scans")
+    job.add_argument("--skip-existing", action="store_true", help="pass over scans whose output exists, to resume")
+    job.add_argument("--part", type=_part, default=(1, 1), metavar="I/N", help="label only part I of N, from 1")
+    job.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="submit the parts as an array; put it last")
+    job.add_argument("--jobs", type=int, default=10, choices=range(1, 1025), metavar="N", help="parts (default: 10)")
 
 
 def _add_score_flags(score: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from iaf_jax.runtime.caches import cache_folder
 
 log = logging.getLogger(__name__)
 
+_LISTS = ("notes", "no_class", "flagged", "label_rivals")
 _IN_USE_SECONDS = 24 * 3600  # A run that began before a file changed may still be reading its old scene.
 
 
@@ -48,9 +50,20 @@ class StoredScene:
     channels: tuple[str, ...]
     notes: tuple[str, ...]
     no_class: tuple[int, ...]
+    flagged: tuple[int, ...]
+    label_rivals: tuple[str, ...]
     label_field: str
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
     labels: LabelMap = LabelMap({}, (), 0)  # Known once all of a data set has been read.  # noqa: RUF009
+
+    @cached_property
+    def hidden(self) -> tuple[int, ...]:
+        """The codes of the points that are kept from the network: those that are flagged, and have no class."""
+        return tuple(code for code in self.flagged if code in self.code_counts and code not in self.labels.targets)
+
+    @property
+    def hidden_size(self) -> int:
+        return sum(self.code_counts[code] for code in self.hidden)
 
     @cached_property
     def counts(self) -> Int[np.ndarray, " targets"]:
@@ -62,7 +75,7 @@ class StoredScene:
 
 
 def store_all(sources: Sequence[Source], quietly: bool = False) -> list[StoredScene]:
-    scenes = [store(source) for source in tqdm(sources, "Reading", unit="scan", delay=2, leave=False)]
+    scenes = [store(source) for source in tqdm(sources, "Reading", unit="scan", delay=2, leave=False, disable=None)]
     for note in dict.fromkeys(note for scene in scenes for note in scene.notes if not quietly):
         log.warning(note)
     return scenes
@@ -89,8 +102,8 @@ def _save(source: Source, points_file: Path) -> None:
         raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
     scene = Scene.of(scan)
     codes, counts = np.unique([] if scan.codes is None else scene.points["code"], return_counts=True)
-    remarks = {key: getattr(scan, key) for key in ("notes", "no_class", "label_field")}
-    summary = json.dumps({"channels": list(scan.channels), **remarks})
+    remarks = {key: getattr(scan, key) for key in (*_LISTS, "label_field")}
+    summary = json.dumps({"channels": list(scan.channels), "digest": _spot_check(scene.points), **remarks})
     with replacing(points_file) as temporary:
         np.save(temporary, scene.points)
     with replacing(points_file.with_suffix(".npz")) as temporary:
@@ -118,9 +131,16 @@ def _load(source: Source, points_file: Path) -> StoredScene:
         code_counts = dict(zip(saved["codes"].tolist(), saved["counts"].tolist(), strict=True))
         points = np.load(points_file, mmap_mode="r")
         reopen = partial(_map, points_file, (points.dtype, points.offset), index, saved["box"])
-    channels, notes, no_class = (tuple(summary[key]) for key in ("channels", "notes", "no_class"))
-    name, file, label_field = source.name, source.files[0], summary["label_field"]
-    return StoredScene(name, file, len(points), code_counts, channels, notes, no_class, label_field, reopen)
+    if _spot_check(points) != summary["digest"]:
+        raise ValueError(f"{points_file} is damaged.")
+    lists: dict[str, Any] = {key: tuple(summary[key]) for key in ("channels", *_LISTS)}
+    facts = source.name, source.files[0], len(points), code_counts
+    return StoredScene(*facts, **lists, label_field=summary["label_field"], open=reopen)
+
+
+def _spot_check(points: np.ndarray) -> int:
+    """Reading every scene whole at each start would take too long. Damage comes in long stretches."""
+    return zlib.crc32(points["xyz"][np.linspace(0, len(points) - 1, 256).astype(int)].tobytes())
 
 
 def _map(points_file: Path, layout: tuple[np.dtype, int], index: CellIndex, box: np.ndarray) -> Scene:

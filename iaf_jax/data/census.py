@@ -1,4 +1,4 @@
-"""Counting a data set's labels, and refusing those from which nothing useful could be learned."""
+"""Counting a data set's labels, and finding what would make its model or its scores wrong."""
 
 from pathlib import Path
 
@@ -8,9 +8,13 @@ from jaxtyping import Int
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.classes import membership
 from iaf_jax.data.dataset import Dataset
+from iaf_jax.data.scale import measure
 from iaf_jax.errors import UserError
+from iaf_jax.io.conventions import is_las_classification
 
 _OVERWHELMING = 0.95
+_ENOUGH_POINTS = 100
+_OTHER_UNIT = 30
 
 
 def format_census(dataset: Dataset) -> str:
@@ -35,7 +39,55 @@ def lopsided_classes(dataset: Dataset) -> list[str]:
     return [f"{remark}: {', '.join(names[which])}." for remark, which in remarks.items() if which.any()]
 
 
+def remarks(dataset: Dataset) -> list[str]:
+    """What whoever reads the scores should know."""
+    scenes, notes = dataset.train + dataset.validation, lopsided_classes(dataset)
+    for held in dataset.validation:
+        same_size = (each for each in dataset.train if each.size == held.size)
+        if twin := next((each for each in same_size if _outline(each) == _outline(held)), None):
+            notes.append(
+                f"{held.origin_file} has the points of the training scan {twin.origin_file}, so its "
+                "scores are too good."
+            )
+    if hidden := sum(scene.hidden_size for scene in scenes):
+        notes.append(
+            f"{hidden:,} points are LAS's noise, overlap or withheld ones, and are left out. "
+            "To learn such a code, name it in dataset.json."
+        )
+    return notes
+
+
+def _outline(stored: StoredScene) -> list[float]:
+    """The same for copies that are shifted, in another order or in another format."""
+    xyz = stored.open().points["xyz"]
+    return np.round(np.r_[xyz.mean(axis=0), xyz.std(axis=0)], 2).tolist()
+
+
+def check_units(dataset: Dataset) -> None:
+    """A file in another unit is both far sparser and far larger than the rest, or the reverse."""
+    scenes = [scene for scene in dataset.labelled + dataset.validation if scene.size >= _ENOUGH_POINTS]
+    if len(scenes) < 2:
+        return
+    sizes = np.log(np.maximum([measure(scene.open(), places=1)[:2] for scene in scenes], 1e-9))
+    order = np.argsort(sizes.sum(axis=1))
+    gaps = np.diff(sizes[order].sum(axis=1))
+    small, large = np.split(order, [gaps.argmax() + 1])
+    factors = np.exp(np.median(sizes[large], axis=0) - np.median(sizes[small], axis=0))
+    if factors.min() > _OTHER_UNIT and gaps.max() > 2 * np.log(_OTHER_UNIT / 2):
+        odd, word = (small, "smaller") if len(small) < len(large) else (large, "larger")
+        raise UserError(
+            f"These scans are about {factors.min():,.0f} times {word} than the others, and so seem to be in another "
+            f"unit: {', '.join(str(scenes[row].origin_file) for row in odd[:5])}. Convert them, or put them in a "
+            'subfolder with a dataset.json such as {"unit": "mm"}. If they are right, set --config.data.scale.'
+        )
+
+
 def check_labels(dataset: Dataset, root: str) -> None:
+    if scene := next((each for each in dataset.train + dataset.validation if each.label_rivals), None):
+        raise UserError(
+            f"The labels of {scene.origin_file} could be `{'` or `'.join((scene.label_field, *scene.label_rivals))}`. "
+            'Name one with --config.data.label_field, or as "label_field" in dataset.json.'
+        )
     counts, description = _counts(dataset, dataset.train), Path(root) / "dataset.json"
     blanks = [
         (code, scene.code_counts.get(code, 0))
@@ -70,4 +122,4 @@ def _target_names(dataset: Dataset) -> list[str]:
 
 def _blank_code(scene: StoredScene) -> int:
     """What a point that nobody has labelled usually holds: LAS's "unclassified", or else zero."""
-    return int(scene.origin_file.suffix.lower() in (".las", ".laz") and scene.label_field == "classification")
+    return int(is_las_classification(scene.origin_file, scene.label_field))

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -23,6 +24,7 @@ from iaf_jax.settings.schema import Data
 log = logging.getLogger(__name__)
 
 _MOST_CLASSES = 1000
+_RARE = 0.03
 _FIELD_SAMPLE = 1_000_000
 
 
@@ -60,14 +62,24 @@ class Dataset:
 
 
 def open_dataset(
-    data: Data, with_regions: bool = False, can_drop: bool = False, trained_on: Mapping[str, str] | None = None
+    data: Data,
+    with_regions: bool = False,
+    can_drop: bool = False,
+    trained_on: Mapping[str, str] | None = None,
+    learned: tuple[int, ...] = (),
 ) -> Dataset:
-    """If the model `can_drop` channels, a scan need not have them all. A run that resumes was `trained_on` these."""
+    """If the model `can_drop` channels, a scan need not have them all.
+
+    A run that resumes was `trained_on` these scenes, and has `learned` these codes.
+    """
     if taken := [name for name in data.channels or () if name in (*OWN_COLUMNS, REGION)]:
         raise UserError(
             f"`{taken[0]}` has its own use. To read a field of that name, write it as `{taken[0].title()}`."
         )
-    dataset = _read(_announced(_split(list_dataset(data), data.holdout, trained_on or {})))
+    listing = _as_trained(list_dataset(data), trained_on or {})
+    if data.kind == "folder" and not (listing.train or trained_on):
+        raise UserError(f"{data.root} has scans to validate on, but none to train on. Put some in its train/.")
+    dataset = _read(_announced(_split(listing, data.holdout, trained_on or {}, learned)), learned)
     if not dataset.labelled:
         raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
     channels = _usual_channels(dataset, can_drop) if data.channels is None else data.channels
@@ -87,7 +99,7 @@ def open_for_scoring(
     listing = list_dataset(msgspec.structs.replace(data, channels=own_fields(channels)))
     # The run's own data is split as it was for training. Any other is scored whole.
     if {name.removesuffix(" (train)") for name in trained_on} <= {s.name for s in listing.train + listing.validation}:
-        split = _split(listing, data.holdout, trained_on)
+        split = _split(_as_trained(listing, trained_on), data.holdout, trained_on, classes.codes)
         listing = split if [source.name for source in split.train] == list(trained_on) else listing
     if not listing.validation and [source.name for source in listing.train] == list(trained_on):
         listing = listing._replace(notes=["These scenes have the names of those that the run trained on."])
@@ -102,13 +114,24 @@ def open_for_scoring(
     return _checked(Dataset([], scenes, classes, groups, channels, _notes(listing, scenes)), channels)
 
 
-def _read(listing: Listing, quietly: bool = False) -> Dataset:
+def _as_trained(listing: Listing, trained_on: Mapping[str, str]) -> Listing:
+    """A stored run that read no subfolder goes on without them."""
+    if not trained_on or any("/" in name for name in trained_on):
+        return listing
+    train, validation = (
+        [each for each in side if "/" not in each.name] for side in (listing.train, listing.validation)
+    )
+    is_whole_train = list(trained_on) == [each.name for each in train]
+    return listing._replace(train=train, validation=listing.validation if is_whole_train else validation)
+
+
+def _read(listing: Listing, learned: tuple[int, ...], quietly: bool = False) -> Dataset:
     sources, first = listing.train + listing.validation, len(listing.train)
     scenes, legends = store_all(sources, quietly), [source.legend or listing.legend for source in sources]
     if described := any(legend.names is not None for legend in legends):
         _check_all_described(sources, legends)
     everyone = {"": listing.legend, **listing.local_legends}
-    classes = classes_of(list(everyone.values())) if described else _classes_found(scenes, legends)
+    classes = classes_of(list(everyone.values())) if described else _classes_found(scenes, legends, learned)
     scenes, groups = _mapped(scenes, legends, classes)
     plain = (None, classes.legend.names)
     telling = {place: legend for place, legend in everyone.items() if place or legend.names not in plain}
@@ -129,13 +152,13 @@ def _check_all_described(sources: list[Source], legends: list[Legend]) -> None:
             )
 
 
-def _split(listing: Listing, share: float, trained_on: Mapping[str, str]) -> Listing:
+def _split(listing: Listing, share: float, trained_on: Mapping[str, str], learned: tuple[int, ...]) -> Listing:
     if listing.train and listing.validation:
         return listing
     plain = plain_split(listing, share)
     if not share:
         return plain
-    whole = _read(listing, quietly=True)
+    whole = _read(listing, learned, quietly=True)
     chosen = labelled_split(listing, share, whole.train + whole.validation)
     # A stored run may have been split by names alone, and must not be validated on what it has learned.
     if trained_on and _summaries(chosen, trained_on) != trained_on and _summaries(plain, trained_on) == trained_on:
@@ -164,8 +187,16 @@ def _set_aside(scenes: list[StoredScene]) -> tuple[int, ...]:
     return tuple({code for scene in scenes for code in scene.no_class})
 
 
-def _classes_found(scenes: list[StoredScene], legends: list[Legend]) -> Classes:
-    aside = {*_set_aside(scenes), -1}
+def _flagged(scenes: list[StoredScene]) -> set[int]:
+    """LAS's codes for noise and overlap, unless the data set plainly numbers its classes in its own way."""
+    counts = sum((Counter(scene.code_counts) for scene in scenes if scene.flagged), Counter[int]())
+    # In LAS's own numbering, noise (7, 18) is rare, and so is the code 8.
+    is_own_way = sum(counts[code] for code in (7, 8, 18)) > _RARE * counts.total()
+    return set() if is_own_way else {code for scene in scenes for code in scene.flagged if code in counts}
+
+
+def _classes_found(scenes: list[StoredScene], legends: list[Legend], learned: tuple[int, ...]) -> Classes:
+    aside = {*_set_aside(scenes), -1} | (_flagged(scenes) - set(learned))
     used = {code for scene, own in zip(scenes, legends, strict=True) for code in scene.code_counts.keys() - own.ignore}
     codes = tuple(sorted(code for code in used - aside if code >= 0))
     if len(codes) > _MOST_CLASSES:
@@ -191,7 +222,7 @@ def _usual_channels(dataset: Dataset, can_drop: bool) -> tuple[str, ...]:
 
 def _checked(dataset: Dataset, required: tuple[str, ...]) -> Dataset:
     for scene in dataset.train + dataset.validation:
-        scene.labels.check(scene.code_counts, scene.origin_file)
+        scene.labels.check(scene.code_counts.keys() - scene.flagged, scene.origin_file)
     for scene in dataset.labelled + dataset.validation:
         require_channels(required, scene.channels, scene.origin_file)
     return dataset

@@ -27,9 +27,13 @@ def measure(scene: Scene, places: int = _PLACES) -> Dimensions:
     run = min(len(xyz), 4000)
     for start in np.unique(np.linspace(0, len(xyz) - run, places).astype(int)):
         center = xyz[start + run // 2]
-        rows = scene.index.near(center, scene.index.size) if len(xyz) > run else np.arange(run)
-        points = xyz[rows[:200_000]]
-        gaps.append(_neighbor_gaps(points[group_cells(cell_of(points - center, 2**-17))[0]]))  # Without repeats.
+        for reach in scene.index.size * 4.0 ** np.arange(8):  # A slice of a wall must be wider than its gaps.
+            rows = scene.index.near(center, reach) if len(xyz) > run else np.arange(run)
+            points = xyz[rows[:200_000]]
+            found = _neighbor_gaps(points[group_cells(cell_of(points - center, 2**-17))[0]])  # Without repeats.
+            if reach > 3 * np.median(found) or len(rows) == len(xyz):
+                break
+        gaps.append(found)
     return Dimensions(float(np.median(np.concatenate(gaps))), float(scene.extent.max()), float(scene.extent[2]))
 
 

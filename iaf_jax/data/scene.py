@@ -23,6 +23,8 @@ class RawScene(NamedTuple):
     codes: Int32[np.ndarray, " n"] | None = None
     notes: tuple[str, ...] = ()  # Faults that the reader met.
     no_class: tuple[int, ...] = ()  # Codes that the format sets aside, and that are no class unless declared one.
+    flagged: tuple[int, ...] = ()  # The like, for points that the network should not even see, such as noise.
+    label_rivals: tuple[str, ...] = ()  # Other fields that could as well be the labels.
     label_field: str = ""  # Where the codes were found, if the file had a choice.
 
     def select(self, rows: np.ndarray | slice) -> "RawScene":
@@ -64,6 +66,13 @@ class Scene:
         for name, values in columns.items():
             points[name] = values.take(rows, axis=0)
         return Scene(points, index, bounds[0], bounds[1] - bounds[0])
+
+    def without(self, codes: tuple[int, ...]) -> "Scene":
+        if not codes:
+            return self
+        kept = ~np.isin(self.points["code"], codes)
+        index = self.index._replace(starts=np.r_[0, np.cumsum(kept)][self.index.starts])
+        return Scene(self.points[kept], index, self.origin, self.extent)
 
     def column(self, center: Float[np.ndarray, " d"], size: float) -> Int64[np.ndarray, " rows"]:
         """The points over the square of side `size` around `center`, ascending."""

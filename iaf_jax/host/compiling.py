@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import extending
+from numba.core.caching import FunctionCache
 
 native: Any = extending.register_jitable(error_model="numpy", fastmath={"contract"})  # Called from other kernels.
 inlined: Any = numba.njit(inline="always")
@@ -24,14 +26,32 @@ _HOST = Path(__file__).parent
 def kernel(function: Callable[..., Any]) -> Any:
     """For calling from Python. It may use code from its own file and from this package."""
     # Unless `fastmath` is given, its rounding would follow whichever caller compiled it first.
-    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=False)
-    return compile_(named_for_sources(function, Path(function.__code__.co_filename)))
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=False)(function)
+    return with_cache(compiled, function, Path(function.__code__.co_filename))
 
 
-def named_for_sources(function: Callable[..., Any], *sources: Path) -> Callable[..., Any]:
+class _Cache(FunctionCache):
+    """A cache is never a reason to fail."""
+
+    def load_overload(self, *key: Any) -> Any:
+        try:
+            return super().load_overload(*key)
+        except Exception:  # Damaged in any way, as by a full disk.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *entry: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*entry)
+
+
+def with_cache(compiled: Any, function: Callable[..., Any], *sources: Path) -> Any:
     """Numba names its cache files after a function, and by itself notices no change to the code that it calls."""
     function.__qualname__ = f"{function.__qualname__}_{fingerprint(*sources)}"
-    return function
+    with suppress(RuntimeError):  # There is no folder that it can write to.
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def fingerprint(*sources: Path) -> str:

@@ -87,7 +87,7 @@ def _assess(
     ipbm = None if quick else settings.ipbm
     if protocol.advice:
         log.info("%s", protocol.advice)
-    scenes = cluster.own_share(list(enumerate(dataset.validation)))
+    scenes = cluster.own_share([each for each in enumerate(dataset.validation) if each[1].size > each[1].hidden_size])
     own = [
         (number, _score_scene(segmenter, protocol, stored, dataset.groups, ipbm))
         for number, stored in tqdm(scenes, "Scoring", unit="scene", leave=False, delay=2, disable=None)
@@ -113,12 +113,15 @@ def _assess(
 def _score_scene(
     segmenter: Segmenter, protocol: Protocol, stored: StoredScene, groups: Groups, ipbm: Ipbm | None
 ) -> dict[str, Any]:
-    scene, board, voxel_board = stored.open(), Scoreboard(ipbm), Scoreboard(None)
+    scene, board, voxel_board = stored.open().without(stored.hidden), Scoreboard(ipbm), Scoreboard(None)
     points, watcher, classes = scene.points, _RegionWatcher(stored.labels(scene.points["code"])), segmenter.classes
     numbers, probability, _ = segmenter.label_scene(scene, protocol, [watcher] if ipbm else [])
     truth = settled(watcher.truth, numbers, len(classes), groups)
     actual, predicted, scored = np.take(classes.codes, truth), np.take(classes.codes, numbers), truth >= 0
     rgb = points["rgb"] if "rgb" in stored.channels else None
+    for code, count in stored.code_counts.items():
+        if code not in stored.labels.targets:
+            board.leave_out(np.broadcast_to(code, count))
     board.add(stored.name, actual, predicted, scored, points["xyz"], rgb)
     if size := segmenter.model.settings.eval.accuracy_voxel:
         firsts = first_of_each_voxel(scene, size)

@@ -1,8 +1,10 @@
-"""Labelling scans from file to file."""
+"""Labelling one scan, from file to file."""
 
 import logging
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,13 +14,17 @@ from tqdm import tqdm
 from iaf_jax import io
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.scans import to_raw_scene
+from iaf_jax.data.scene import RawScene
 from iaf_jax.errors import UserError
+from iaf_jax.inference.keeping import Keeper
 from iaf_jax.inference.prediction import Prediction, Request
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.vetting import Reading
 from iaf_jax.io.channels import own_fields
-from iaf_jax.io.cloud import single_columns
+from iaf_jax.io.cloud import Labelling, single_columns, unused_name
 from iaf_jax.io.frame import METRES_PER_UNIT
+from iaf_jax.io.outputs import check_replaceable
+from iaf_jax.runtime.atomic import check_room, replacing
 
 log = logging.getLogger(__name__)
 
@@ -33,64 +39,66 @@ class PredictOptions:
     check: bool = True
     probabilities: bool = False
     features: bool = False
+    keep: Sequence[int] | None = ()  # Codes to leave as they are, besides LAS's flagged ones. None: not even those.
+    overwrite: bool = False
+    skip_existing: bool = False
 
 
 # Is given the path of a picture, the scan, its labels and how it was read.
 Draw = Callable[[Path, Path, Prediction, Classes, PredictOptions], None]
 
 
-def predict_files(
-    segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions, draw: Draw | None = None
-) -> None:
-    """Writes each scan with its labels and `confidence` added. A bad file does not stop the others."""
-    if options.field.lower() in ("x", "y", "z", "confidence") or not options.field.strip():
-        raise UserError(f"--field={options.field} would replace the positions or the confidence. Choose another name.")
-    failures = []
-    for destination, source in pairs.items():
-        try:
-            _predict_file(segmenter, source, destination, options, draw)
-        except (UserError, OSError) as error:
-            failures.append(str(error))
-    if failures:
-        summary = [f"{len(failures)} of {len(pairs)} scans were not labelled:"] * (len(pairs) > 1)
-        raise UserError("\n".join(summary + failures))
-
-
-def _predict_file(
+def label_file(
     segmenter: Segmenter, source: Path, destination: Path, options: PredictOptions, draw: Draw | None
-) -> None:
+) -> int:
+    """Writes the scan with its labels and `confidence` added, and returns the number of its points."""
     later = io.read_chunks(source, options.columns)
-    first = next(later)
-    whole = first.total in (None, len(first))
+    first, classes = next(later), segmenter.classes
     field = first.find(options.field) or options.field
     _check_field(first, field, segmenter, destination)
+    if not options.overwrite:
+        check_replaceable(destination, partial(_is_labelled, field=field), "Pass --overwrite to replace it.")
+    check_room(destination, source.stat().st_size * (destination.suffix == source.suffix))
     stated, options = options, _with_training_frame(options, first, segmenter)
     metres = METRES_PER_UNIT[options.unit] if options.unit else (first.frame.metres or (1.0,))[0]
     believed = bool(stated.unit), bool(stated.up_axis or first.frame.crs), first.frame.metres is not None
     reading = Reading(metres, options.up_axis or "z", *believed) if options.check else None
+    keeper, inputs = Keeper.of(first, classes, options.keep), own_fields(segmenter.model.manifest.channels)
 
-    def chunks(rest: Iterator[io.Cloud], task: str) -> Iterator[io.Cloud]:
-        with tqdm(desc=task, total=first.total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
-            for chunk in rest:
-                yield chunk
-                bar.update(len(chunk))
+    def as_input(chunk: io.Cloud) -> RawScene:
+        return keeper.hide(chunk, to_raw_scene(chunk, options.unit, options.up_axis, inputs))
 
-    fields, request = (
-        own_fields(segmenter.model.manifest.channels),
-        Request(options.protocol, options.probabilities, options.features),
-    )
-    parts = chunks(chain([first], later), "Reading")
-    scans = (to_raw_scene(chunk, options.unit, options.up_axis, fields) for chunk in parts)
+    request = Request(options.protocol, options.probabilities, options.features)
+    scans = map(as_input, _with_progress(chain([first], later), first.total, "Reading"))
     result = segmenter.predict_chunks(scans, str(source), request, reading)
-    again = iter([first]) if whole else io.read_chunks(source, options.columns)
-    io.write_chunks(
-        destination, _labelled(chunks(again, "Writing"), _new_fields(result, field, segmenter.classes.codes))
-    )
-    log.info("Wrote %s (%s points).", destination, f"{len(result.labels):,}")
+    if kept := keeper.restore(result):
+        log.info(
+            "%s points of %s keep their own class, as noise, overlap, withheld or named by --keep.", f"{kept:,}", source
+        )
+    again = iter([first]) if first.total in (None, len(first)) else io.read_chunks(source, options.columns)
+    labelling = Labelling(field, dict(zip(classes.codes, classes.names, strict=True)))
+    if draw:  # Before the scan, whose presence says that all is done.
+        draw(destination.with_suffix(".png"), source, result, classes, options)
+    if (waveforms := source.with_suffix(".wdp")).is_file() and destination.suffix.lower() in (".las", ".laz"):
+        with replacing(destination.with_suffix(".wdp")) as temporary:
+            shutil.copyfile(waveforms, temporary)
+    io.write_chunks(destination, _labelled(_with_progress(again, first.total, "Writing"), result, labelling))
     if destination.name.lower().endswith(".copc.laz"):
-        log.info("It is plain LAZ. For tools that go by the name, rename it without `.copc`.")
-    if draw:
-        draw(destination.with_suffix(".png"), source, result, segmenter.classes, options)
+        log.info("%s is plain LAZ. For tools that go by the name, rename it without `.copc`.", destination)
+    return len(result.labels)
+
+
+def _with_progress(chunks: Iterator[io.Cloud], total: int | None, task: str) -> Iterator[io.Cloud]:
+    with tqdm(desc=task, total=total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
+        for chunk in chunks:
+            yield chunk
+            bar.update(len(chunk))
+
+
+def _is_labelled(cloud: io.Cloud, field: str) -> bool:
+    """Whether it is an output of ours. Only LAS and PLY have room to say so."""
+    marks = Path(cloud.name).suffix.lower() in (".las", ".laz", ".ply")
+    return bool(cloud.labelling or ("confidence" in cloud.fields and cloud.find("prediction" if marks else field)))
 
 
 def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Segmenter) -> PredictOptions:
@@ -124,10 +132,15 @@ def _new_fields(result: Prediction, field: str, codes: tuple[int, ...]) -> dict[
     return fields if result.features is None else fields | single_columns({"feature": result.features})
 
 
-def _labelled(chunks: Iterator[io.Cloud], fields: dict[str, np.ndarray]) -> Iterator[io.Cloud]:
-    start, largest = 0, int(fields["classification"].max(initial=0)) if "classification" in fields else None
+def _labelled(chunks: Iterator[io.Cloud], result: Prediction, labelling: Labelling) -> Iterator[io.Cloud]:
+    start, fields = 0, _new_fields(result, labelling.field, tuple(labelling.names))
     for chunk in chunks:
         rows = slice(start, start := start + len(chunk))
-        if largest is not None and hasattr(chunk.header, "largest_class"):
-            chunk = replace(chunk, header=chunk.header._replace(largest_class=largest))
-        yield chunk.with_fields({name: np.ascontiguousarray(values[rows]) for name, values in fields.items()})
+        # The input's own fields of these names are kept, except for one that the user has asked to have replaced.
+        asked = {labelling.field} - {"prediction"}
+        theirs = (
+            () if _is_labelled(chunk, labelling.field) else [n for n in fields if n in chunk.fields and n not in asked]
+        )
+        kept = {unused_name(f"source_{name}", chunk.fields): chunk.fields[name] for name in theirs}
+        added = {name: np.ascontiguousarray(values[rows]) for name, values in fields.items()}
+        yield replace(chunk, labelling=labelling).with_fields(kept | added)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32, Int32
 
+from iaf_jax.runtime.atomic import remove_leftovers
 from iaf_jax.runtime.caches import cache_folder
 
 _MOST_IN_MEMORY = 2**26  # Values.
@@ -40,4 +41,5 @@ def roomy_zeros(rows: int, width: int) -> Float32[np.ndarray, "rows width"]:
 def scratch_folder() -> str:
     """Not /tmp, which is often in memory."""
     cache_folder("tiles").mkdir(parents=True, exist_ok=True)
+    remove_leftovers(cache_folder("tiles"))
     return str(cache_folder("tiles"))

@@ -30,6 +30,7 @@ from iaf_jax.inputs.crops import Crop
 from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.io.channels import CHANNELS, REGION, channel
 from iaf_jax.metrics.reliability import Calibration, with_confidence
+from iaf_jax.runtime.atomic import scratch_name
 from iaf_jax.settings.configs import override
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.run_folder import RunFolder
@@ -138,7 +139,7 @@ class Segmenter:
         if len(head) == 1 and (count := len(head[0].xyz)) <= most:
             whole = Tile(with_rgb8(head[0]), np.arange(count), np.ones(count, bool))
             return self._label_tiles([whole], count, informative_channels(head[0]), name, request, reading)
-        with tempfile.TemporaryDirectory(dir=scratch_folder()) as scratch:
+        with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=scratch_folder()) as scratch:
             reach, ideal_margin = self.model.protocol(request.protocol).context
             spilled = SpilledScan(chain(head, parts), reach, Path(scratch))
             tiles = spilled.tiles(most, ideal_margin)

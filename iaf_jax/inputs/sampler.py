@@ -55,6 +55,7 @@ class Sampler:
         for _ in range(_TRIES):
             center = scene.points["xyz"][self._labelled_row(stored, scene, rng)]
             rows = cropper.rows_around(scene, center)
+            rows = rows[~np.isin(scene.points["code"][rows], stored.hidden)] if stored.hidden else rows
             if self._is_worth_training_on(stored, scene, rows, center):
                 break
         if augment.point_drop and rng.random() < augment.point_drop:

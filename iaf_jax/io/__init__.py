@@ -8,17 +8,16 @@ from types import ModuleType
 
 from iaf_jax.errors import UserError
 from iaf_jax.io.cloud import Cloud, concatenate
+from iaf_jax.io.folders import TEXT_EXTENSIONS
 from iaf_jax.runtime.atomic import replacing
 
-__all__ = ["EXTENSIONS", "Cloud", "check_writable", "read", "read_chunks", "scans_in", "write", "write_chunks"]
+__all__ = ["EXTENSIONS", "Cloud", "check_writable", "read", "read_chunks", "write", "write_chunks"]
 
 CHUNK_POINTS = 1_000_000
-TEXT_EXTENSIONS = (".xyz", ".txt", ".pts", ".csv", ".tsv", ".asc", ".xyzrgb", ".xyzn")
 _MODULES = {".ply": "ply", ".las": "las", ".laz": "las", ".pcd": "pcd", ".e57": "e57", ".npy": "npy", ".bin": "kitti"}
 _MODULES |= dict.fromkeys(TEXT_EXTENSIONS, "text")
 EXTENSIONS = tuple(_MODULES)
 _STREAMED = ("ply", "las")
-_NOT_SCANS = ("readme", "license", "licence", "notes", "changelog")
 
 
 def _format_of(path: Path) -> tuple[str, ModuleType]:
@@ -37,16 +36,8 @@ def check_writable(path: Path) -> None:
         _format_of(path)
 
 
-def scans_in(folder: Path, other_extensions: tuple[str, ...] = ()) -> list[Path]:
-    """The point files directly in a folder, by name, less hidden files and the likes of README.txt."""
-    wanted = (path for path in folder.iterdir() if path.suffix.lower() in EXTENSIONS + other_extensions)
-    return sorted(
-        p for p in wanted if p.is_file() and not p.name.startswith((".", "~$")) and p.stem.lower() not in _NOT_SCANS
-    )
-
-
 def read(path: str | Path, columns: str | None = None) -> Cloud:
-    """Reads a whole file. `columns`, such as "x,y,z,red,green,blue,label", names those of a text or NPY file."""
+    """Reads a whole file. `columns`, such as "x,y,z,red,green,blue,label", names those of a text, NPY or BIN file."""
     return next(read_chunks(path, columns, None))
 
 
@@ -59,12 +50,12 @@ def read_chunks(path: str | Path, columns: str | None = None, size: int | None =
     if name in _STREAMED:
         yield from module.read_chunks(path, size)
     else:
-        yield module.read(path, columns) if name in ("text", "npy") else module.read(path)
+        yield module.read(path, columns) if name in ("text", "npy", "kitti") else module.read(path)
 
 
 def write(path: str | Path, cloud: Cloud) -> None:
     """Writes all of a cloud's fields, atomically. The extension picks the format."""
-    write_chunks(path, [cloud])
+    write_chunks(path, [cloud if cloud.total in (None, len(cloud)) else cloud.detached()])
 
 
 def write_chunks(path: str | Path, chunks: Iterable[Cloud]) -> None:

@@ -1,9 +1,11 @@
 """A point cloud as its file holds it, and what its fields mean."""
 
+import re
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from iaf_jax.io.channels import CHANNELS, REGION, channel
 
 NO_LABEL = np.iinfo(np.int32).min  # The code of a point whose file gives it none.
 
+_HARMONIC = 0.5 / np.pi**0.5  # The spherical harmonic of degree 0.
 _LABEL_FIELDS = (
     "label",
     "labels",
@@ -35,6 +38,13 @@ class Frame(NamedTuple):
     crs: str | None = None  # As WKT.
 
 
+class Labelling(NamedTuple):
+    """What `predict` has added to a cloud. LAS and PLY files keep it."""
+
+    field: str
+    names: dict[int, str]  # By code.
+
+
 @dataclass(frozen=True, eq=False)
 class Cloud:
     fields: Mapping[str, np.ndarray]  # One row per point, under the file's names and in its types; x, y and z too.
@@ -42,6 +52,7 @@ class Cloud:
     header: Any = None  # What else the file holds, such as faces, for its own format's writer.
     frame: Frame = Frame()  # noqa: RUF009
     total: int | None = None  # The points in the whole file, if this is one chunk of it.
+    labelling: Labelling | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))
@@ -61,6 +72,8 @@ class Cloud:
             found = [self.fields[field] for part in names if (field := self.find(part))]
             if len(found) == len(names) and all(values.ndim == 1 and values.dtype.kind in "biuf" for values in found):
                 return found[0] if len(found) == 1 else np.stack(found, axis=1)
+        if name == "rgb" and all(parts := [self.find(f"f_dc_{axis}") for axis in range(3)]):  # A Gaussian splat's.
+            return (0.5 + _HARMONIC * np.stack([self.fields[str(part)] for part in parts], axis=1)).clip(0, 1)
         if name == "rgb" and (field := self.find("rgb", "rgba")) and self.fields[field].dtype.itemsize == 4:
             packed = np.ascontiguousarray(self.fields[field]).view(np.uint8).reshape(len(self), -1)
             return packed[:, 2::-1].copy() if packed.shape[1] == 4 else None  # PCL's: blue in the lowest byte.
@@ -91,6 +104,17 @@ class Cloud:
             )
         return field
 
+    def label_rivals(self, own: str) -> list[str]:
+        """The other fields with a usual name for labels, unless they are constant or say the same."""
+        others = dict.fromkeys(field for name in _LABEL_FIELDS if (field := self.find(name)))
+        return [
+            field
+            for field in others
+            if (values := self.fields[field]).dtype.kind in "iuf"
+            and (values != values[:1]).any()
+            and not np.array_equal(values, self.fields[own], equal_nan=True)
+        ]
+
     def labels(self, field: str | None = None) -> Int32[np.ndarray, " n"]:
         """The class codes in `label_field`. NaN, and LAS's withheld points, become `NO_LABEL`."""
         field = self.label_field(field)
@@ -100,8 +124,16 @@ class Cloud:
         return codes
 
     def with_fields(self, fields: dict[str, np.ndarray]) -> "Cloud":
-        """Adds fields, or replaces those of the same name."""
-        return replace(self, fields=ChainMap(fields, self.fields))  # type: ignore[arg-type]
+        """Adds fields, or replaces those of the same name. To change the number of points, replace them all."""
+        if (counts := {len(values) for values in fields.values()}) <= {len(self)}:
+            return replace(self, fields=ChainMap(fields, self.fields))  # type: ignore[arg-type]
+        if len(counts) > 1 or set(self.fields) - set(fields):
+            raise UserError(f"{self.name} has {len(self):,} points, and each field needs a value for every one.")
+        return replace(self, fields=fields).detached()
+
+    def detached(self) -> "Cloud":
+        """Without what is true only of its file's own points, such as their count and faces."""
+        return replace(self, fields=dict(self.fields), header=None, total=None)
 
     def numeric_fields(self, format_name: str) -> dict[str, np.ndarray]:
         for name, values in self.fields.items():
@@ -110,12 +142,20 @@ class Cloud:
         return dict(self.fields)
 
 
+def checked_lengths(cloud: Cloud) -> Cloud:
+    """For a cloud that was put together from several files."""
+    for name, values in cloud.fields.items():
+        if len(values) != len(cloud):
+            raise UserError(f"{cloud.name} has {len(cloud):,} points, but its `{name}` file has {len(values):,} rows.")
+    return cloud
+
+
 def concatenate(chunks: Iterable[Cloud]) -> Cloud:
     first, *rest = chunks
     if not rest:
         return first
     fields = {name: np.concatenate([chunk.fields[name] for chunk in (first, *rest)]) for name in first.fields}
-    return Cloud(fields, first.name, frame=first.frame)
+    return replace(first, fields=fields, header=None, total=None)
 
 
 def single_columns(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -124,6 +164,19 @@ def single_columns(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     for name, values in fields.items():
         spread |= {name: values} if values.ndim == 1 else {f"{name}_{n}": part for n, part in enumerate(values.T)}
     return spread
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    return next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken)
+
+
+def renamed(fields: Mapping[str, np.ndarray], forbidden: str) -> dict[str, np.ndarray]:
+    """For a format whose names cannot have this pattern. No two fields end up with one name."""
+    safe: dict[str, np.ndarray] = {}
+    for name, values in fields.items():
+        plain = re.sub(forbidden, "_", name) or "_"
+        safe[name if plain == name else unused_name(plain, {*fields, *safe})] = values
+    return safe
 
 
 def as_table(fields: Mapping[str, np.ndarray]) -> np.ndarray:

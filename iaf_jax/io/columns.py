@@ -15,12 +15,16 @@ _MOST_CLASSES = 100
 _SAMPLE = 200_000
 
 
+def split_names(columns: str) -> list[str]:
+    return re.split(r"[,\s]+", columns.strip())
+
+
 def name_columns(
     values: Sequence[np.ndarray], path: Path, columns: str | None, header: Sequence[str] | None = None
 ) -> list[str]:
     """By `columns` if it is given, then by the header row, and otherwise by what the values look like."""
     if columns:
-        names = [name.strip() for name in re.split(r"[,\s]+", columns.strip())]
+        names = split_names(columns)
         if len(names) != len(values):
             raise UserError(
                 f"--columns names {len(names)} columns, but {path} has {len(values)}. Write _ for one to pass over."
@@ -84,9 +88,21 @@ def _guess(values: Sequence[np.ndarray], path: Path) -> list[str]:
         labels = [place for place in rest if _is_label(values[place]) and place > max(colors, default=0)]
         if len(labels) == 1:
             names[labels[0]] = "label"
-        if len(free()) == 1:
+        if len(free()) == 1 and not (labels and _numbers_objects(values[free()[0]], values[labels[0]])):
             names[free()[0]] = "intensity"
     return names
+
+
+def _numbers_objects(column: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether nearly each of its values is of one class alone. As an input, it would give the labels away."""
+    pairs = np.unique(np.c_[column, labels], axis=0)
+    classes_of_each = np.unique(pairs[:, 0], return_counts=True)[1]
+    return (
+        _is_whole(column)
+        and len(np.unique(labels)) > 1
+        and 2 * len(pairs) < len(column)
+        and np.mean(classes_of_each == 1) > 0.9
+    )
 
 
 def _is_whole(column: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ from iaf_jax.errors import UserError
 from iaf_jax.io.cloud import Cloud
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "in": 0.0254, "ft": 0.3048, "us-ft": 1200 / 3937}
+_FARTHEST = 1e12
 # Turns, never mirrors: for each new axis, the old axis and its sign.
 UP_AXES = {"z": "+x+y+z", "y": "+x-z+y", "x": "+y+z+x", "-z": "+x-y-z", "-y": "+x+z-y", "-x": "+y-z-x"}
 
@@ -31,6 +32,8 @@ def to_metres(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Floa
             "projected CRS such as UTM (with PDAL, las2las or QGIS), or pass --unit if they really are lengths."
         )
     across, up = (METRES_PER_UNIT[unit],) * 2 if unit else frame.metres or (1, 1)
+    if (absurd := np.abs(xyz) > _FARTHEST).any():  # A no-data value, such as the lowest float.
+        xyz = np.where(absurd, np.nan, xyz)
     xyz = turn_upright(xyz, up_axis)
     return xyz if across == up == 1 else xyz * [across, across, up]
 
@@ -43,5 +46,6 @@ def _is_in_degrees(xyz: Float[np.ndarray, "n 3"], angular: bool, stated: bool) -
     if len(sample) < 10:
         return False
     # Heights in metres over positions in degrees make a needle, hundreds of times taller than it is wide.
-    extent, farthest = np.ptp(sample, axis=0), np.abs(sample[:, :2]).max(axis=0)
+    low, high = np.quantile(sample, [0.1, 0.9], axis=0)  # No stray decides it.
+    extent, farthest = high - low, np.maximum(-low, high)[:2]
     return bool(0 < 300 * extent[:2].max() < extent[2] and farthest.max() <= 360 and farthest.min() <= 90)

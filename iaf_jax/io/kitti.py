@@ -1,18 +1,21 @@
 """SemanticKITTI: a .bin of x, y, z and remission, and a .label of 16-bit classes under 16-bit instance ids."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from iaf_jax.errors import UserError
-from iaf_jax.io.cloud import Cloud, Frame
+from iaf_jax.io.cloud import Cloud, Frame, checked_lengths
+from iaf_jax.io.columns import name_columns, split_names
+from iaf_jax.io.folders import companions
 from iaf_jax.runtime.atomic import replacing
 
+_SAMPLE = 20_000
 
-def label_file(scan: Path) -> Path | None:
-    """Beside the scan, or in labels/ beside its folder."""
-    places = (scan.with_suffix(".label"), scan.absolute().parent.parent / "labels" / f"{scan.stem}.label")
-    return next((path for path in places if path.is_file()), None)
+
+class BinHeader(NamedTuple):
+    columns: list[str]
 
 
 def read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -20,15 +23,31 @@ def read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return tuple(_rows(path, "<u2", 2).T)  # type: ignore[return-value]
 
 
-def read(path: Path) -> Cloud:
-    fields = dict(zip(("x", "y", "z", "intensity"), _rows(path, "<f4", 4).T, strict=True))
-    if labels := label_file(path):
-        fields["label"], fields["instance"] = read_labels(labels)
-        if len(fields["label"]) != len(fields["x"]):
-            raise UserError(
-                f"{labels} has {len(fields['label']):,} labels, but {path} has {len(fields['x']):,} points."
-            )
-    return Cloud(fields, str(path), frame=Frame((1.0, 1.0)))
+def read(path: Path, columns: str | None) -> Cloud:
+    """`columns` reads the like files of other sensors, which have other numbers of floats to a point."""
+    values, labels = _rows(path, "<f4", 1)[:, 0], [read_labels(file) for file in companions(path)]
+    if not (columns or (labels and 4 * len(labels[0][0]) == len(values))) and (width := _width(values)) != 4:
+        example = ",".join(["x", "y", "z", "intensity", *"_" * width][:width])
+        raise UserError(
+            f"{path} seems to have {width} numbers to a point, and SemanticKITTI has 4. Name them, as in "
+            f"--columns={example}."
+        )
+    columns = columns or "x,y,z,intensity"
+    table = list(_rows(path, "<f4", len(split_names(columns))).T)
+    fields = dict(zip(names := name_columns(table, path, columns), table, strict=True))
+    if labels:
+        fields["label"], fields["instance"] = labels[0]
+    return checked_lengths(Cloud(fields, str(path), BinHeader(names), Frame((1.0, 1.0))))
+
+
+def _width(values: np.ndarray) -> int:
+    """The numbers to a point. Those that far apart are of one column, and so the most alike."""
+    ranks = np.argsort(np.argsort(values[:_SAMPLE]))
+    widths = [width for width in range(3, 17) if len(values) % width == 0 and len(values) > 50 * width]
+    unlike = {width: np.abs(ranks[width:] - ranks[:-width]).mean() for width in widths}
+    # Four gets the benefit of the doubt, and a multiple is as alike as the width itself.
+    close = [width for width in widths if unlike[width] < 1.3 * min(unlike.values())]
+    return 4 if 4 in close or not close else close[0]
 
 
 def _rows(path: Path, dtype: str, width: int) -> np.ndarray:
@@ -39,15 +58,20 @@ def _rows(path: Path, dtype: str, width: int) -> np.ndarray:
 
 def write(path: Path, cloud: Cloud) -> None:
     """Writes the prediction, or else the labels, as a .label file, and the points too if `path` is a .bin."""
-    if field := cloud.find("prediction", "label"):
+    predicted = cloud.labelling.field if cloud.labelling else cloud.find("prediction")
+    if field := predicted or cloud.find("label"):
         codes = np.maximum(cloud.labels(field), 0)  # 0 is SemanticKITTI's "unlabeled".
         if codes.max(initial=0) > 0xFFFF:
             raise UserError(f"{path}: a .label file cannot hold the code {codes.max()}. Write a .ply file.")
         with replacing(path.with_suffix(".label")) as temporary:
-            np.stack([codes, cloud.fields.get("instance", np.zeros_like(codes))], axis=1).astype("<u2").tofile(
-                temporary
-            )
+            instances = 0 * codes if predicted else cloud.fields.get("instance", 0 * codes)
+            np.stack([codes, instances], axis=1).astype("<u2").tofile(temporary)
+    elif path.suffix.lower() == ".label":
+        raise UserError(f"{cloud.name} has no `prediction` or `label` field to write to {path}.")
     if path.suffix.lower() == ".bin":
         intensity = cloud.channel("intensity")
+        columns = [cloud.xyz, np.zeros(len(cloud)) if intensity is None else intensity]
+        if isinstance(cloud.header, BinHeader):  # It keeps its own columns.
+            columns = [cloud.fields[name] for name in cloud.header.columns]
         with replacing(path) as temporary:
-            np.c_[cloud.xyz, np.zeros(len(cloud)) if intensity is None else intensity].astype("<f4").tofile(temporary)
+            np.column_stack(columns).astype("<f4").tofile(temporary)

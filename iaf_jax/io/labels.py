@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int32
 
 from iaf_jax import io
-from iaf_jax.io import kitti, npy, text
+from iaf_jax.io import kitti, npy, ply, text
 from iaf_jax.io.cloud import Cloud, as_codes
 from iaf_jax.io.table import read_table
 
@@ -24,4 +24,4 @@ def read_labels_or_cloud(path: Path, columns: str | None) -> Int32[np.ndarray, "
     if suffix in (*io.TEXT_EXTENSIONS, ".labels"):
         table = read_table(path)
         return as_codes(table.columns[0], str(path)) if len(table.columns) == 1 else text.as_cloud(table, path, columns)
-    return io.read(path)
+    return next(ply.read_chunks(path, None, needs_positions=False)) if suffix == ".ply" else io.read(path, columns)

@@ -6,8 +6,9 @@ from tokenize import TokenError
 import numpy as np
 
 from iaf_jax.errors import UserError
-from iaf_jax.io.cloud import Cloud, as_table
+from iaf_jax.io.cloud import Cloud, as_table, checked_lengths
 from iaf_jax.io.columns import name_columns
+from iaf_jax.io.folders import ARRAYS, companions
 
 
 def load(path: Path) -> np.ndarray:
@@ -18,7 +19,16 @@ def load(path: Path) -> np.ndarray:
 
 
 def read(path: Path, columns: str | None) -> Cloud:
-    return as_cloud(load(path), path, columns)
+    if not companions(path):
+        return as_cloud(load(path), path, columns)
+    fields = dict(as_cloud(load(path), path, "x,y,z").fields)
+    for file in companions(path):
+        if (table := load(file)).ndim not in (1, 2) or table.size != len(table) * len(names := ARRAYS[file.stem]):
+            raise UserError(
+                f"{file} has the shape {list(table.shape)}, but should hold {', '.join(ARRAYS[file.stem])}."
+            )
+        fields |= dict(zip(names, table.reshape(len(table), len(names)).T, strict=True))
+    return checked_lengths(Cloud(fields, str(path)))
 
 
 def as_cloud(array: np.ndarray, path: Path, columns: str | None) -> Cloud:

@@ -2,14 +2,16 @@
 
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from iaf_jax.errors import UserError
-from iaf_jax.io.cloud import Cloud, Frame, single_columns
+from iaf_jax.io.cloud import Cloud, Frame, checked_lengths, single_columns, unused_name
 from iaf_jax.io.columns import name_columns
+from iaf_jax.io.folders import companions
 from iaf_jax.io.frame import METRES_PER_UNIT
 from iaf_jax.io.table import Dialect, Table, read_table
 
@@ -24,7 +26,12 @@ class TextHeader(NamedTuple):
 
 
 def read(path: Path, columns: str | None) -> Cloud:
-    return as_cloud(read_table(path), path, columns)
+    cloud = as_cloud(read_table(path), path, columns)
+    if not (files := companions(path)):
+        return cloud
+    labels = {"label": _narrowed(read_table(files[0]).columns[0])}
+    own = {unused_name(name, labels): values for name, values in cloud.fields.items()}
+    return checked_lengths(replace(cloud, fields=own | labels))
 
 
 def as_cloud(table: Table, path: Path, columns: str | None) -> Cloud:

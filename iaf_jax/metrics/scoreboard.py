@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, Int8
 
 from iaf_jax.data.classes import Classes
+from iaf_jax.io.cloud import NO_LABEL
 from iaf_jax.metrics.confusion import confusion_matrix, summarise_confusion
 from iaf_jax.metrics.ipbm import IpbmCounts, ipbm
 from iaf_jax.settings.schema import Ipbm
@@ -20,6 +21,7 @@ class Scoreboard:
         self._settings = ipbm_settings if ipbm_settings and ipbm_settings.enabled else None
         self._pairs: Counter[tuple[int, int]] = Counter()
         self._ipbm = IpbmCounts()
+        self._left_out: Counter[str] = Counter()
         self._scenes: list[dict[str, Any]] = []
 
     def add(
@@ -46,14 +48,26 @@ class Scoreboard:
         self._ipbm += counts
         return kinds
 
+    def leave_out(self, codes: Int[np.ndarray, " n"], unplaced: int = 0) -> None:
+        """Counts the points that are not scored: those with these true codes, and those with no position."""
+        for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
+            self._left_out["no label, or withheld" if code == NO_LABEL else f"code {code}"] += int(count)
+        self._left_out += Counter({"no position": unplaced})
+
     def contents(self) -> dict[str, Any]:
         """As JSON, for another process's `absorb`."""
         pairs, ipbm = [[*pair, n] for pair, n in self._pairs.items()], self._ipbm
-        return {"pairs": pairs, "ipbm": [ipbm.kinds.tolist(), ipbm.curve.tolist()], "scenes": self._scenes}
+        return {
+            "pairs": pairs,
+            "ipbm": [ipbm.kinds.tolist(), ipbm.curve.tolist()],
+            "scenes": self._scenes,
+            "left_out": self._left_out,
+        }
 
     def absorb(self, contents: dict[str, Any]) -> None:
         self._pairs.update({(truth, prediction): count for truth, prediction, count in contents["pairs"]})
         self._ipbm += IpbmCounts(*map(np.array, contents["ipbm"]))
+        self._left_out.update(contents["left_out"])
         self._scenes += contents["scenes"]
 
     @property
@@ -70,7 +84,7 @@ class Scoreboard:
             matrix[column[truth], column.get(prediction, -1)] += count
         scores = summarise_confusion(matrix if matrix[:, -1].any() else matrix[:, :-1], classes.names)
         scores |= self._ipbm.summarise(self._settings) if self._settings else {"ipbm": None}
-        return scores | {"scenes": len(self._scenes), "per_scene": self._scenes}
+        return scores | {"scenes": len(self._scenes), "per_scene": self._scenes, "left_out": dict(self._left_out)}
 
 
 def pool_results(results: Sequence[dict[str, Any]], settings: Ipbm) -> dict[str, Any]:
@@ -84,4 +98,5 @@ def pool_results(results: Sequence[dict[str, Any]], settings: Ipbm) -> dict[str,
         ).summarise(settings)
     scenes = [scene for result in results for scene in result["per_scene"]]
     notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
+    pooled["left_out"] = dict(sum((Counter(result.get("left_out")) for result in results), Counter()))
     return pooled | {"scenes": len(scenes), "per_scene": scenes, "protocol": results[0]["protocol"], "notes": notes}

@@ -1,5 +1,7 @@
 """Scoring any tool's predictions, from files, with no run folder."""
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +14,19 @@ from tqdm import tqdm
 from iaf_jax import io
 from iaf_jax.data.classes import IGNORED, Classes, Legend, classes_of, label_maps, settled
 from iaf_jax.data.datasets.description import Description, read_description
-from iaf_jax.data.datasets.folder import never_classified
 from iaf_jax.errors import UserError
+from iaf_jax.io.conventions import never_classified
+from iaf_jax.io.folders import companions, files_under
 from iaf_jax.io.frame import to_metres
 from iaf_jax.io.labels import LABEL_EXTENSIONS, read_labels_or_cloud
-from iaf_jax.io.outputs import pair_outputs
+from iaf_jax.io.outputs import check_replaceable, pair_outputs
 from iaf_jax.metrics.scoreboard import Scoreboard
 from iaf_jax.settings.schema import Ipbm
 
+log = logging.getLogger(__name__)
+
 _MOST_CODES = 1000
+_PREDICTED = re.compile(r"(scalar_)?pred(s|ict\w*|_\w+)?|\w+_pred(s|iction|icted)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class ScoreOptions:
 class _Side(NamedTuple):
     file: Path
     codes: Int32[np.ndarray, " n"]
-    cloud: io.Cloud | None
+    cloud: io.Cloud | None = None  # If it has positions.
+    field: str = ""
 
 
 def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOptions()) -> dict[str, Any]:
@@ -48,18 +55,21 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
     legend, ignore = description.legend, (*description.legend.ignore, *options.ignore)
     classes = classes_of([legend]) if legend.names else None
     columns, truth_field = options.columns or description.columns, options.truth_field or description.label_field
-    outputs = {}
+    outputs, fields = {}, set()
     if options.errors:
-        outputs = {
-            source: target for target, source in pair_outputs(list(pairs), options.errors, list(pairs.values())).items()
-        }
+        written = pair_outputs([truth], options.errors, list(pairs.values()))
+        outputs = {source: target for target, source in written.items()}
+        for target in written:
+            check_replaceable(target, lambda cloud: cloud.find("error_kind"), "Choose another --errors.")
     for truth_file, prediction_file in tqdm(pairs.items(), "Scoring", unit="scan", leave=False, delay=2, disable=None):
-        known = _read_side(truth_file, truth_field, columns)
-        guessed = _read_side(prediction_file, options.prediction_field, columns, description.label_field, "prediction")
+        known = _read_truth(truth_file, truth_field, columns)
+        guessed = _read_prediction(prediction_file, options.prediction_field, columns, known)
         _check_same_points(known, guessed, f"{truth_file} and {prediction_file}", options.any_positions)
+        fields.add((known.field, guessed.field))
         true_codes, predicted, scored = _as_classes(known, guessed, legend, ignore)
-        if known.cloud is not None and not classes:
-            scored &= ~np.isin(known.codes, never_classified(known.cloud, truth_field))
+        if not classes:
+            scored &= ~np.isin(known.codes, never_classified((companions(truth_file) or [truth_file])[-1], known.field))
+        labelled = scored.copy()
         cloud = guessed.cloud if known.cloud is None else known.cloud
         xyz = rgb = None
         if cloud is not None:
@@ -68,11 +78,15 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
                 cloud.rgb,
             )
             scored &= np.isfinite(xyz).all(axis=1)
-        kinds = board.add(truth_file.name, true_codes, predicted, scored, xyz, rgb)
-        if outputs:
-            if cloud is None or kinds is None:
+        board.leave_out(known.codes[~labelled], int((labelled & ~scored).sum()))
+        name = truth_file.relative_to(truth).as_posix() if truth.is_dir() else truth_file.name
+        kinds = board.add(name, true_codes, predicted, scored, xyz, rgb)
+        if options.errors:
+            if cloud is None or kinds is None or truth_file not in outputs:
                 raise UserError(f"Error kinds need IPBM and positions, so {truth_file} must be a point file.")
             io.write(outputs[truth_file], cloud.with_fields({"prediction": guessed.codes, "error_kind": kinds}))
+    for pair in sorted(fields):
+        log.info("The truth is %s, and the prediction is %s.", *(f"`{x}`" if x else "a file of labels" for x in pair))
     codes = tuple(code for code in board.codes if code >= 0 and code not in ignore)
     return board.summarise(classes or Classes(codes, tuple(map(str, codes))))
 
@@ -101,9 +115,13 @@ def _as_classes(
 def _description(truth: Path, options: ScoreOptions) -> Description:
     if options.classes and not options.classes.is_file():
         raise UserError(f"There is no file {options.classes}. --classes takes a dataset.json.")
+    if options.classes:
+        return read_description(options.classes)
     folder = truth.absolute() if truth.is_dir() else truth.absolute().parent
     is_split = folder.name.lower() in ("train", "val", "validation", "test") and not (folder / "dataset.json").exists()
-    return read_description(options.classes or (folder.parent if is_split else folder) / "dataset.json")
+    if truth.is_dir() and (below := next(truth.glob("*/**/dataset.json"), None)):
+        raise UserError(f"{below} describes only a part of the truth. Score each part by itself, or pass --classes.")
+    return read_description((folder.parent if is_split else folder) / "dataset.json")
 
 
 def _pair_files(truth: Path, prediction: Path) -> dict[Path, Path]:
@@ -126,21 +144,59 @@ def _pair_files(truth: Path, prediction: Path) -> dict[Path, Path]:
 
 
 def _by_name(path: Path) -> dict[str, Path]:
+    """By the path below the folder, with no extension."""
     if not path.exists():
         raise UserError(f"There is no file or folder {path}.")
-    files: dict[str, Path] = {}
-    for file in io.scans_in(path, LABEL_EXTENSIONS) if path.is_dir() else [path]:
-        first = files.setdefault(file.stem.casefold(), file)
-        if first != file and (first.suffix, file.suffix) != (".bin", ".label"):
+    found = list(files_under(path, io.EXTENSIONS + LABEL_EXTENSIONS)) if path.is_dir() else [path]
+    files, attached = dict[str, Path](), {each for file in found for each in companions(file)}
+    for file in (each for each in found if each not in attached):
+        name = (file.relative_to(path) if path.is_dir() else Path(file.name)).with_suffix("").as_posix().casefold()
+        if (first := files.setdefault(name, file)) != file:
             raise UserError(f"{first} and {file} have the same name, so they cannot be paired. Move one of them.")
     return files
 
 
-def _read_side(file: Path, field: str | None, columns: str | None, *preferred: str | None) -> _Side:
-    content = read_labels_or_cloud(file, columns)
-    if not isinstance(content, io.Cloud):
-        return _Side(file, content, None)
-    return _Side(file, content.labels(field or content.find(*filter(None, reversed(preferred)))), content)
+def _read_truth(file: Path, field: str | None, columns: str | None) -> _Side:
+    if not isinstance(content := read_labels_or_cloud(file, columns), io.Cloud):
+        return _Side(file, content)
+    own = content.label_field(field)
+    return _side(file, content, [own, *(() if field else content.label_rivals(own))], "--truth-field")
+
+
+def _read_prediction(file: Path, field: str | None, columns: str | None, known: _Side) -> _Side:
+    """Other tools often keep the truth beside their prediction, and it must not be taken for that."""
+    if not isinstance(content := read_labels_or_cloud(file, columns), io.Cloud):
+        return _Side(file, content)
+    if (
+        own := content.require(field)
+        if field
+        else content.labelling.field
+        if content.labelling
+        else content.find("prediction")
+    ):
+        return _side(file, content, [own], "")
+    numbers = [name for name in content.fields if name not in "xyz" and _could_be_labels(content.fields[name])]
+    if not (choices := [name for name in numbers if _PREDICTED.fullmatch(name)]):
+        own = content.find(known.field) if known.field else None
+        own = own or content.label_field()
+        choices = [own, *content.label_rivals(own)]
+        if np.array_equal(content.labels(own), known.codes):
+            theirs = known.cloud.fields if known.cloud else ()
+            choices += [name for name in numbers if name not in (*choices, *theirs) and np.ptp(content.fields[name])]
+    return _side(file, content, choices, "--prediction-field")
+
+
+def _could_be_labels(values: np.ndarray) -> bool:
+    sample = values[:: len(values) // 10_000 + 1]
+    return (
+        values.ndim == 1 and values.dtype.kind in "iuf" and len(values) > 0 and bool((sample == np.round(sample)).all())
+    )
+
+
+def _side(file: Path, cloud: io.Cloud, choices: list[str], flag: str) -> _Side:
+    if len(choices) > 1:
+        raise UserError(f"The labels to score in {file} could be `{'` or `'.join(choices)}`. Name one with {flag}.")
+    return _Side(file, cloud.labels(choices[0]), cloud if all(map(cloud.find, "xyz")) else None, choices[0])
 
 
 def _check_same_points(known: _Side, guessed: _Side, files: str, any_positions: bool) -> None:

@@ -11,7 +11,7 @@ from iaf_jax import ops
 from iaf_jax.host.compiling import kernel
 from iaf_jax.models.contract import Geometry, Level, Network, Survey
 from iaf_jax.ops.arrays import AnyArray, namespace, segment_mean
-from iaf_jax.ops.voxels import Pyramid, padded_pyramid
+from iaf_jax.ops.voxels import Pyramid, padded_pyramid, sorted_kernel_map
 
 _STEPS_AWAY = np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0).ravel()
 # Nearest first, and each tap beside its opposite, so that a list cut short stays balanced.
@@ -20,7 +20,7 @@ _TAPS = np.lexsort([np.abs(np.arange(27) - 13), _STEPS_AWAY])
 
 def adjacent_voxels(voxels: ops.Voxels, k: int) -> ops.Indices:
     """Each voxel itself, then up to `k` - 1 of the 26 around it: those that share a face, an edge, a corner."""
-    found = ops.kernel_map(voxels.cells, voxels.valid, size=3)
+    found = sorted_kernel_map(voxels.cells, voxels.valid, size=3)
     return _first_found(found, len(found), _TAPS, k)
 
 

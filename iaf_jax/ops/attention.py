@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows
+from iaf_jax.ops.checks import check
 from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.products import product
 
@@ -17,10 +18,16 @@ def attention(
 
     It applies no 1/√d factor: scale the queries for that.
     """
+    check(
+        queries=(queries, "float n d"),
+        keys=(keys, "float m d"),
+        values=(values, "float m c"),
+        key_valid=(key_valid, "bool m"),
+    )
     keys, values = (jnp.where(key_valid[:, None], x, 0) for x in (keys, values))
     # With no valid key, attending to all the zeroed values gives zero and divides by no zero.
     bias = jnp.where(key_valid | ~key_valid.any(), 0, -jnp.inf).astype(jnp.float32)
-    return _attend(queries, keys, values, jnp.broadcast_to(bias, (len(keys),)))
+    return _attend(queries, keys, values, bias)
 
 
 @jax.custom_vjp

@@ -3,6 +3,7 @@
 from jaxtyping import Float
 
 from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.checks import check
 from iaf_jax.ops.indices import Indices
 from iaf_jax.ops.knn import offsets_by_axis
 
@@ -12,6 +13,7 @@ def neighborhood_eigenvalues(points: Float[AnyArray, "n 3"], neighbors: Indices)
 
     As in IAF-Net, the sum is centred on the point itself and is not divided by the count.
     """
+    check(points=(points, "float n 3"), index=(neighbors.index, "int n k"), valid=(neighbors.valid, "bool n k"))
     xp = namespace(points)
     offsets = offsets_by_axis(points, points, neighbors)
     sums = {(a, b): xp.einsum("nk->n", offsets[a] * offsets[b]) for a in range(3) for b in range(a, 3)}
@@ -25,6 +27,7 @@ def symmetric_eigenvalues(matrix: Float[AnyArray, "*batch 3 3"]) -> Float[AnyArr
     The usual arccos formula loses half its digits where two eigenvalues meet, which is on every flat wall and
     straight edge. This takes the angle from a sine and a cosine that are both free of cancellation.
     """
+    check(matrix=(matrix, " ".join(["float", *map(str, matrix.shape[:-2]), "3 3"])))
     xp = namespace(matrix)
     entries = [matrix[..., a, b] for a, b in ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))]
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from iaf_jax.host import kdtree
 from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.checks import check, check_counts
 from iaf_jax.ops.indices import Indices
 from iaf_jax.ops.packet_sampling import sample_groups
 
@@ -18,6 +19,8 @@ def fps(points: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, count: i
 
     It starts at the first valid point, and ties go to the lower index. Every prefix is a sample too.
     """
+    check(points=(points, "float n 3"), valid=(valid, "bool n"))
+    check_counts(count=count)
     if not isinstance(points, np.ndarray):
         return _fps_on_device(points, valid, count)
     rows, index = np.flatnonzero(valid), np.zeros(count, np.int32)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.checks import check, check_counts
 from iaf_jax.ops.cpu.choice import on_cpu_use
 
 
@@ -29,6 +30,8 @@ def gather(rows: Shaped[AnyArray, "n *rest"], index: Int[AnyArray, "*slots"]) ->
 @partial(jax.jit, static_argnames="k")
 def top_k(scores: Float[Array, " n"], valid: Bool[Array, " n"], *, k: int) -> Indices:
     """The `k` valid rows with the largest scores, largest first. Ties go to the lower index."""
+    check(scores=(scores, "float n"), valid=(valid, "bool n"))
+    check_counts(k=k)
     lowest = jnp.finfo(scores.dtype).min  # Even a score of -inf must outrank padding.
     ranked = jnp.where(valid, jnp.fmax(scores, lowest), -jnp.inf)
     ranked = jnp.pad(ranked, (0, max(0, k - len(scores))), constant_values=-jnp.inf)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jaxtyping import Bool, Float, Int
 
 from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.checks import check
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.knn import knn, offsets_by_axis
 
@@ -32,6 +33,7 @@ def three_nearest(
 
 def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[AnyArray, "n c"]:
     """The weighted mean of coarse values at each fine point."""
+    check(values=(values, "float m c"), index=(link.index, "int n k"), weight=(link.weight, "float n k"))
     xp = namespace(values)
     # Slot by slot, XLA makes this one loop with no [n, k, c] array.
     slots = zip(xp.moveaxis(link.index, -1, 0), xp.moveaxis(link.weight, -1, 0)[..., None], strict=True)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from iaf_jax.host import kdtree
 from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.checks import check, check_counts
 from iaf_jax.ops.indices import Indices, gather
 from iaf_jax.ops.packet_search import search_packets
 
@@ -26,11 +27,13 @@ def knn(
     Without `queries` the points ask, and each finds itself or a duplicate first. Slots are empty for padding
     queries, and where there are fewer than `k` points. Valid rows must be finite.
     """
-    if k < 1:
-        raise ValueError(f"k must be at least 1, not {k}.")
-    for array in (points, queries):
-        if array is not None and array.shape[1:] != (3,):
-            raise ValueError(f"Expected an array of shape [n, 3], not {list(array.shape)}.")
+    check(
+        points=(points, "float n 3"),
+        valid=(valid, "bool n"),
+        queries=(queries, "float m 3"),
+        query_valid=(query_valid, "bool m"),
+    )
+    check_counts(k=k)
     if queries is None:
         query_valid = valid
     elif query_valid is None:

@@ -9,14 +9,22 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from iaf_jax.ops.arrays import unfused
+from iaf_jax.ops.checks import check
 
 
-@jax.custom_vjp
 def neighbor_max(x: Float[Array, "n c"], index: Int[Array, "m k"]) -> Float[Array, "m c"]:
     """`x[index].max(axis=1)`. A short list must fill its slots by repeating a row.
 
     The gradient goes to one row, whose float32 value equals the largest in all but its last log2(k) bits.
     """
+    check(x=(x, "float n c"), index=(index, "int m k"))
+    index = jnp.asarray(index, jnp.int32)
+    return max_of_rows(jnp.asarray(x), jnp.where(index < 0, index + len(x), index).clip(0, len(x) - 1))
+
+
+@jax.custom_vjp
+def max_of_rows(x: Float[Array, "n c"], index: Int[Array, "m k"]) -> Float[Array, "m c"]:
+    """`neighbor_max` for int32 indices that are known to be in range."""
     return unfused(index[0, 0], _largest, index, x)
 
 
@@ -36,7 +44,7 @@ def _forward(x: Array, index: Array) -> tuple[Array, tuple[Array, Array, Array]]
     # Integers in the floats' order, with the slot in their last bits, make argmax the same fused loop.
     bits = jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)
     keys = jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits) & ~_slot_mask(index)
-    return neighbor_max(x, index), (unfused(index[0, 0], _winning_slots, index, keys), index, x[:, :0])
+    return max_of_rows(x, index), (unfused(index[0, 0], _winning_slots, index, keys), index, x[:, :0])
 
 
 @jax.jit
@@ -55,7 +63,7 @@ def _backward(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Arra
     return unfused(cells[0, 0], scatter, cells, cotangent), None
 
 
-neighbor_max.defvjp(_forward, _backward)
+max_of_rows.defvjp(_forward, _backward)
 
 
 def _slot_mask(index: Int[Array, "m k"]) -> int:

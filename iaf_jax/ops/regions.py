@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from iaf_jax.ops.checks import check, check_counts
 from iaf_jax.ops.packet_sampling import sample_groups
 
 
@@ -23,7 +24,9 @@ def extract_regions(
     A group of c points gets max(1, ⌊c / size⌋) centres by farthest point sampling from its first point, or just
     one if `size` is None. Each point joins the nearest centre of its own group; ties go to the earlier one.
     """
-    group = jnp.where(valid, group, groups)
+    check(xyz=(xyz, "float n 3"), group=(group, "int n"), valid=(valid, "bool n"))
+    check_counts(size=size, groups=groups)
+    group = jnp.where(valid, group.astype(jnp.int32), groups)
     members = (group == jnp.arange(groups)[:, None]).sum(axis=1)
     counts = jnp.maximum(members // size if size else 0, members > 0).astype(jnp.int32)
     return sample_groups(jax.lax.stop_gradient(xyz), group, counts, capacity=region_capacity(len(xyz), size, groups))[1]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from iaf_jax.ops.arrays import join_rows, rows_per_chunk, split_rows, with_zero_row
+from iaf_jax.ops.checks import check
 from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.indices import gather
 from iaf_jax.ops.products import product
@@ -18,11 +19,15 @@ def submanifold_conv(
     x: Float[Array, "n a"], weight: Float[Array, "_ b"], taps: Int[Array, "n taps"]
 ) -> Float[Array, "n b"]:
     """out(u) = Σ_t in(u + t - centre) · W[t] at the occupied voxels, where `taps` is their `kernel_map`."""
-    return _convolve(x, weight, taps, None)
+    check(x=(x, "float n a"), taps=(taps, "int n taps"))
+    _check_weight(weight, x, taps.shape[1])
+    return _convolve(x, weight, taps.astype(jnp.int32), None)
 
 
 def strided_conv(x: Float[Array, "fine a"], weight: Float[Array, "_ b"], nesting: Nesting) -> Float[Array, "coarse b"]:
     """Kernel 2, stride 2: out(v) = Σ_t in(2v + t) · W[t]."""
+    check(x=(x, "float fine a"), octants=(nesting.octants, "int fine"))
+    _check_weight(weight, x, 8)
     return _convolve(x, weight, *_children_and_parents(nesting))
 
 
@@ -30,7 +35,13 @@ def transposed_conv(
     x: Float[Array, "coarse a"], weight: Float[Array, "_ b"], nesting: Nesting
 ) -> Float[Array, "fine b"]:
     """Kernel 2, stride 2, back onto the fine voxels: out(u) = in(⌊u / 2⌋) · W[u mod 2]."""
+    check(x=(x, f"float {len(nesting.children) // 8} a"))
+    _check_weight(weight, x, 8)
     return _convolve(x, weight, *_children_and_parents(nesting)[::-1])
+
+
+def _check_weight(weight: Array, x: Array, taps: int) -> None:
+    check(weight=(weight, f"float {taps * x.shape[1]} b"))
 
 
 def _children_and_parents(nesting: Nesting) -> tuple[Int[Array, "coarse 8"], Int[Array, "fine 8"]]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from iaf_jax.host.cellsort import sort_cells
 from iaf_jax.host.compiling import kernel
 from iaf_jax.ops.arrays import AnyArray, namespace, put
+from iaf_jax.ops.checks import check, check_counts
 from iaf_jax.ops.indices import gather
 
 _FARTHEST_CELL = 2**30
@@ -26,6 +27,9 @@ class Voxels(NamedTuple):
 
 
 def cells_at(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], size: float) -> Int[AnyArray, "n 3"]:
+    check(xyz=(xyz, "float n 3"), valid=(valid, "bool n"))
+    if not size > 0:
+        raise ValueError(f"`size` must be above 0, not {size}.")
     xp = namespace(xyz)
     # A product, which rounds the same in NumPy and in XLA. XLA rewrites a division by a constant.
     return (
@@ -35,6 +39,8 @@ def cells_at(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], size: flo
 
 def voxelize(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, capacity: int | None) -> Voxels:
     """Merges rows with the same integer cell. On the host, a capacity of None is just enough."""
+    check(cells=(cells, "int n 3"), valid=(valid, "bool n"))
+    check_counts(capacity=capacity)
     xp = namespace(cells)
     order, begins = (_sort_on_host if xp is np else _sort_on_device)(cells, valid)
     kept, capacity = gather(valid, order), int(begins.sum()) if capacity is None else capacity
@@ -59,10 +65,23 @@ def _sort_on_device(cells: Array, valid: Array) -> tuple[Int[Array, " n"], Bool[
 
 
 def kernel_map(cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, size: int) -> Int[AnyArray, "n taps"]:
-    """For each of `voxelize`'s voxels, the row at every offset of an odd cubic kernel, or n where there is none.
+    """For each voxel, the row at every offset of an odd cubic kernel, or n where there is none.
 
-    Taps run over x, then y, then z. The taps along z are adjacent in sorted order, so one search finds them all.
+    Taps run over x, then y, then z. The voxels must be distinct, and may come in any order.
     """
+    check_counts(size=size)
+    if size % 2 == 0:
+        raise ValueError(f"`size` must be odd, not {size}.")
+    xp, voxels, rows = namespace(cells), voxelize(cells, valid, capacity=len(cells)), len(cells)
+    taps = sorted_kernel_map(voxels.cells.astype(xp.int32), voxels.valid, size=size)
+    own = xp.where(valid[:, None], gather(taps, xp.minimum(voxels.rows, rows - 1)), rows)
+    return gather(xp.append(voxels.first, xp.int32(rows)), own)
+
+
+def sorted_kernel_map(
+    cells: Int[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], *, size: int
+) -> Int[AnyArray, "n taps"]:
+    """`kernel_map` for voxels in `voxelize`'s order, in which one search finds all the taps along z."""
     if not isinstance(cells, np.ndarray):
         return _map_on_device(cells, valid, size)
     found = np.full((len(cells), size**3), len(cells), np.int32)

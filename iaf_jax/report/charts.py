@@ -24,9 +24,9 @@ def _chart(title: str, traces: list[dict[str, Any]], x: str, y: str, **layout: A
         for axis, name in zip("xy", (x, y), strict=True)
     }
     frame = {
-        "title": {"text": title},
+        "title": {"text": title, "font": {"size": 15}},
         "height": 340,
-        "margin": {"t": 50, "r": 20},
+        "margin": {"t": 50, "r": 20, "l": 50},
         "legend": {"orientation": "h", "y": -0.3},
     }
     return {"data": traces, "layout": frame | axes | layout}
@@ -35,9 +35,12 @@ def _chart(title: str, traces: list[dict[str, Any]], x: str, y: str, **layout: A
 def curve_chart(title: str, key: str, rows_by_run: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     traces = []
     for (name, rows), color in zip(rows_by_run.items(), _RUN_COLORS, strict=False):
-        mode = "lines" if len(rows) > 12 else "lines+markers"
-        points = {"x": [row["step"] for row in rows], "y": [row[key] for row in rows]}
-        traces.append({"name": plain(name), "mode": mode, "line": {"color": color}, **points})
+        sampled = [row for row in rows if row.get("protocol", {}).get("name") == "sample"]
+        whole = [row for row in rows if row.get("protocol", {}).get("name") != "sample"]
+        for label, part, marker in ((f"{name}, a sample", sampled, {}), (name, whole, {"size": 11} if sampled else {})):
+            points = {"x": [row["step"] for row in part], "y": [row[key] for row in part], "marker": marker}
+            mode = "lines" if len(part) > 12 else "lines+markers"
+            traces += [{"name": plain(label), "mode": mode, "line": {"color": color}, **points}] * bool(part)
     return _chart(title, traces, "step", "")
 
 
@@ -52,7 +55,13 @@ def error_curve_chart(scores_by_run: dict[str, dict[str, Any]]) -> dict[str, Any
         {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": {"dash": "dash", "color": "grey"}}
         for x in zeta
     ]
-    return _chart("Errors by how many neighbours are wrong too", traces, "m / K", "misclassified points", shapes=lines)
+    return _chart(
+        "Errors, from scattered to whole patches",
+        traces,
+        "share of its neighbours that are wrong too",
+        "misclassified points",
+        shapes=lines,
+    )
 
 
 def confusion_chart(run: str, scores: dict[str, Any]) -> dict[str, Any]:
@@ -70,11 +79,14 @@ def scene_data(inspection: Inspection) -> dict[str, Any]:
     """Arrays travel as base64, at a few bytes a point."""
     low = inspection.xyz.min(axis=0)
     step = max(np.ptp(inspection.xyz, axis=0).max(), 1e-9) / 65535
+    hiding, kinds = cutaway(inspection.xyz)[1], next(x.values for x in inspection.views if "Error kind" in x.title)
+    wrong = (kinds > 0) & (kinds <= 3)
     return {
+        "hidden_errors": int(100 * (wrong & hiding).sum() / max(wrong.sum(), 1) + 0.5) if hiding.any() else None,
         "name": inspection.name,
         "step": step,
         "xyz": _packed(np.rint((inspection.xyz - low) / step), "<u2"),
-        "hiding": _packed(cutaway(inspection.xyz)[1], "u1"),
+        "hiding": _packed(hiding, "u1"),
         "views": [_view_data(view) for view in inspection.views],
     }
 

@@ -61,7 +61,7 @@ class _Watcher:
 
 
 def inspect_scene(segmenter: Segmenter, stored: StoredScene, groups: Groups) -> Inspection:
-    scene, names = stored.open(), segmenter.classes.names
+    scene, names = stored.open().without(stored.hidden), segmenter.classes.names
     xyz = scene.points["xyz"]
     rgb = scene.points["rgb"] if "rgb" in stored.channels else None
     shown, hiding = cutaway(xyz)

@@ -14,7 +14,7 @@ from iaf_jax.data.dataset import Dataset
 from iaf_jax.errors import UserError
 from iaf_jax.inference.evaluation import open_scenes, score_scenes
 from iaf_jax.inference.segmenter import Segmenter
-from iaf_jax.report import charts, pictures, text
+from iaf_jax.report import charts, pictures, summary, text
 from iaf_jax.report.inspection import Inspection, inspect_scene
 from iaf_jax.report.published import published_scores
 from iaf_jax.runtime.atomic import replacing
@@ -134,12 +134,20 @@ def _render(runs: list[_Run], ranked: list[dict[str, Any]], scenes: list[Inspect
     }
     columns = [{"source": run.name, "headline": text.headline_scores(run.scores)} | run.scores for run in runs]
     paper = published_scores(runs[0].segmenter.model.settings, runs[0].scores)
+    first, experience = runs[0], runs[0].segmenter.model.manifest.experience
+    shares = dict(zip(first.segmenter.classes.names, experience.shares, strict=True)) if experience else {}
+    weak = summary.weaknesses(first.scores, shares, logs["metrics"][first.name])
+    sizes = dict(zip(first.scores["iou"], map(sum, first.scores["confusion"]), strict=True))
     templates = jinja2.Environment(loader=jinja2.PackageLoader("iaf_jax.report"), autoescape=True)
     templates.filters |= {"percent": text.percent, "protocol": text.describe_protocol}
     return templates.get_template("report.html").render(
         runs=columns,
         columns=columns + ([paper] if paper else []),
         by_scene=[{scene["name"]: scene for scene in run.scores["per_scene"]} for run in runs],
+        verdict=summary.verdict(first.scores, weak),
+        weak={each.name: each for each in weak},
+        sizes=dict(sorted(sizes.items(), key=lambda item: (not item[1], first.scores["iou"][item[0]] or 0))),
+        left_out=text.describe_left_out(first.scores),
         worst=ranked[:20],
         subsets=text.SUBSET_TITLES,
         notes=list(dict.fromkeys(notes + [note for run in runs for note in run.scores["notes"]])),

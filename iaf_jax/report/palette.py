@@ -16,13 +16,15 @@ _SCANNET = (
 )
 _AERIAL = "aaaaaa aa7733 b5e08a 4cb140 1a6b24 e03c31 3a7bd5"
 _AERIAL_NAMES = ("other", "ground", "low vegetation", "medium vegetation", "high vegetation", "building", "water")
+_ALIASES = dict(zip("1234569", _AERIAL_NAMES, strict=True)) | {"unclassified": "other", "vegetation": "high vegetation"}
 _USUAL = ((s3dis.NAMES, _S3DIS), (scannet.CLASSES.names, _SCANNET), (_AERIAL_NAMES, _AERIAL))
 
 
 def class_colors(names: Sequence[str]) -> Float[np.ndarray, "classes 3"]:
     """From 0 to 1."""
+    names = [_ALIASES.get(plain := name.lower().replace("_", " "), plain) for name in names]
     for known, colors in _USUAL:
-        if set(names) <= set(known):
+        if set(names) <= set(known) and len(set(names)) == len(names):
             return np.array([to_rgb(f"#{colors.split()[known.index(name)]}") for name in names])
     if len(names) > 20:
         return colormaps["turbo"](np.linspace(0, 1, len(names)))[:, :3]

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from iaf_jax.report.views import View, class_view, cutaway, mined_view
+from iaf_jax.report.views import View, class_view, cutaway, is_outdoors, mined_view
 from iaf_jax.runtime.atomic import replacing
 
 MOST_POINTS = 150_000
@@ -19,17 +20,28 @@ _ELEVATION, _AZIMUTH = np.radians(45), np.radians(30)
 
 
 def save_views(path: Path, xyz: Float[np.ndarray, "n 3"], views: Sequence[View], cut_away: bool = True) -> None:
-    """One panel for each view, all from the same camera."""
+    """One panel for each view, all from the same camera. A site is seen from above, with north up and a scale."""
     shown, hiding = cutaway(xyz)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(shown & ~(hiding & cut_away)))[:MOST_POINTS]
     x, y, z = xyz[rows].T
-    across, away = x * np.cos(_AZIMUTH) - y * np.sin(_AZIMUTH), x * np.sin(_AZIMUTH) + y * np.cos(_AZIMUTH)
-    up, depth = z * np.cos(_ELEVATION) + away * np.sin(_ELEVATION), away * np.cos(_ELEVATION) - z * np.sin(_ELEVATION)
+    from_above = bool(len(rows)) and is_outdoors(xyz[rows])
+    elevation, azimuth = (np.pi / 2, 0) if from_above else (_ELEVATION, _AZIMUTH)
+    across, away = x * np.cos(azimuth) - y * np.sin(azimuth), x * np.sin(azimuth) + y * np.cos(azimuth)
+    up, depth = z * np.cos(elevation) + away * np.sin(elevation), away * np.cos(elevation) - z * np.sin(elevation)
     order = np.argsort(-depth)
     figure, panels = _panels(len(views))
     for axes, view in zip(panels, views, strict=True):
         _scatter(axes, across[order], up[order], view.select(rows[order]), np.clip(160_000 / max(len(rows), 1), 1, 22))
+        if from_above:
+            _add_scale(axes, max(np.ptp(x), np.ptp(y)) / 3)
     _save(figure, path)
+
+
+def _add_scale(axes: Axes, most: float) -> None:
+    decade = 10 ** np.floor(np.log10(most))
+    metres = max(step * decade for step in (1, 2, 5) if step * decade <= most)
+    bar = AnchoredSizeBar(axes.transData, metres, f"{metres:,.10g} m", "lower left", 0.4, size_vertical=metres / 40)
+    axes.add_artist(bar)
 
 
 def save_mined_points(path: Path, snapshots: dict[int, Path]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from iaf_jax.errors import UserError
 from iaf_jax.runtime.atomic import replacing
 
 SUBSET_TITLES = {
@@ -50,7 +51,25 @@ def format_scores(scores: dict[str, Any]) -> str:
     footer = f"{scores['points']:,} points in {scores['scenes']} scenes."
     footer += f" Checkpoint {scores['step']}." if "step" in scores else ""
     footer += f" Protocol: {describe_protocol(scores)}." if "protocol" in scores else ""
-    return "\n\n".join([*tables, footer])
+    return "\n\n".join(filter(None, [*tables, footer, describe_left_out(scores)]))
+
+
+def describe_left_out(scores: dict[str, Any]) -> str:
+    if not (counts := scores.get("left_out")):
+        return ""
+    total, reasons = sum(counts.values()), ", ".join(f"{count:,} with {reason}" for reason, count in counts.items())
+    remedy = ' To score an ignored code, name it under "classes" in dataset.json.' * any(
+        "code" in each for each in counts
+    )
+    return f"{total:,} points ({total / (total + scores['points']):.0%}) are left out: {reasons}.{remedy}"
+
+
+def check_csv(path: Path) -> None:
+    """Only an earlier table of scores may be replaced."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if (start := file.read(30)) and b"kind,name,points" not in start:
+                raise UserError(f"{path} exists and is no table of scores, so it is not overwritten. Choose another.")
 
 
 def write_scores_csv(path: Path, scores: dict[str, Any]) -> None:

@@ -7,8 +7,11 @@ from jaxtyping import Bool, Float, Int
 from matplotlib import colormaps
 
 from iaf_jax.data.cells import body_bounds
+from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.data.surfaces import kind_of
 from iaf_jax.report.palette import class_colors
 
+_WIDEST_ROOM = 20.0  # Metres.
 _GREY = (0.82, 0.82, 0.82)
 _ERROR_KINDS = {  # In the IAF-Net paper's colours.
     "correct": _GREY,
@@ -61,6 +64,12 @@ def region_view(regions: Int[np.ndarray, " n"]) -> View:
     return View("Regions", np.random.default_rng(0).integers(30, 240, (regions.max() + 1, 3), np.uint8)[regions])
 
 
+def is_outdoors(xyz: Float[np.ndarray, "n 3"]) -> bool:
+    """Whether finite points are a site that is best seen from above."""
+    scene = Scene.of(RawScene(xyz, {}))
+    return bool(scene.extent[:2].max() > _WIDEST_ROOM and kind_of(scene) != "indoor")
+
+
 def cutaway(xyz: Float[np.ndarray, "n 3"]) -> tuple[Bool[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
     """The points to draw, which strays are not, and those of them that would hide a room from the camera."""
     shown = np.isfinite(xyz).all(axis=1)
@@ -71,6 +80,6 @@ def cutaway(xyz: Float[np.ndarray, "n 3"]) -> tuple[Bool[np.ndarray, " n"], Bool
         place = (xyz - low) / np.maximum(high - low, 1e-9)
     shown &= ((place >= 0) & (place <= 1)).all(axis=1)
     top = place[:, 2] > 0.8
-    if not 0.1 < top[shown].mean() < 0.7:  # No ceiling.
+    if not 0.1 < top[shown].mean() < 0.7 or is_outdoors(xyz[shown]):  # No ceiling.
         return shown, np.zeros_like(shown)
     return shown, top | ((place[:, :2] < 0.07).any(axis=1) & (place[:, 2] > 0.05))

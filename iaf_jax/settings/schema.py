@@ -91,6 +91,7 @@ class Train(Section, frozen=True):
     checkpoint_every: Count = 1000
     keep_checkpoints: Annotated[int, msgspec.Meta(ge=2)] = 2  # The latest few, besides the best.
     validations: Count = 10  # Evenly spread, the last at the end.
+    curve_points: Natural = 0  # How often to score a small sample of the validation scenes too.
     label_smoothing: Rate = 0.0
     focal: NonNegative = 0.0  # Each point's cross-entropy is multiplied by (1 - its true class's probability) ** this.
     cross_entropy: NonNegative = 1.0  # This and the next two are the weights of the losses.

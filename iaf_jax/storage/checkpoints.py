@@ -1,25 +1,43 @@
 """Orbax checkpoints: the latest few and the best. The only module that knows Orbax."""
 
+import json
 import logging
+import os
+import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
-from orbax.checkpoint import checkpoint_managers as policies
+from orbax.checkpoint.options import AtomicityMode, AtomicityOptions
 
 from iaf_jax.errors import UserError
 from iaf_jax.runtime import cluster, devices
+from iaf_jax.runtime.atomic import write_json
+from iaf_jax.storage.run_folder import saved_steps
 
 log = logging.getLogger(__name__)
 
 
-def _score(metrics: dict[str, float]) -> float:
-    return metrics["miou"]
+_RECORD, _SCORE = "record/metadata", "metrics/metrics"  # Where Orbax keeps them in a checkpoint.
+
+
+def _renames_folders(folder: Path) -> bool:
+    """A mounted bucket may not."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as probe:
+        Path(probe, "a").mkdir()
+        Path(probe, "a", "file").touch()
+        try:
+            Path(probe, "a").rename(Path(probe, "b"))
+        except OSError:
+            return False
+    return True
 
 
 def _cause(error: Exception) -> str:
@@ -31,25 +49,39 @@ class Checkpoints:
     """Each holds `variables` (enough to predict), `optimizer`, and a JSON `record` of where the run stood."""
 
     def __init__(self, folder: Path, *, writable: bool = False, keep: int = 2) -> None:
-        best = policies.BestN(get_metric_fn=_score, n=1, keep_checkpoints_without_metrics=False)
+        self._folder, self._keep, self._cleanup = folder, keep, ExitStack()
+        self._unchecked: int | None = None  # The newest save, until it has been read back.
+        if writable:
+            folder.mkdir(parents=True, exist_ok=True)
+        in_place = AtomicityOptions(AtomicityMode.COMMIT_FILE, allow_legacy_atomic_rename=True)
         options = ocp.CheckpointManagerOptions(
-            best_fn=_score,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
+            best_fn=itemgetter("miou"),
             create=writable,
             cleanup_tmp_directories=writable,
+            atomicity_options=in_place if writable and not _renames_folders(folder) else None,
         )
         handlers = {name: ocp.StandardCheckpointHandler() for name in ("variables", "optimizer")}
-        self._folder = folder
         self._manager = ocp.CheckpointManager(
-            folder, options=options, item_handlers=handlers | {"record": ocp.JsonCheckpointHandler()}
+            self._plain_path(), options=options, item_handlers=handlers | {"record": ocp.JsonCheckpointHandler()}
         )
+
+    def _plain_path(self) -> Path:
+        """Orbax and TensorStore read brackets and the like as patterns, so such a folder is reached by a link."""
+        if os.name != "posix" or re.fullmatch(r"[\w ./,=+-]+", str(self._folder)):
+            return self._folder
+        link = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "checkpoints")
+        link.symlink_to(self._folder.absolute())
+        return link
 
     def __enter__(self) -> "Checkpoints":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self._saving():
-            self._manager.close()  # Waits for the save in flight.
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._cleanup:
+            if failure is None:
+                self.settle()
+            with self._saving():
+                self._manager.close()  # Waits for the save in flight.
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
@@ -62,26 +94,50 @@ class Checkpoints:
                 "space. The same command then resumes from the last whole checkpoint."
             ) from None
 
-    def find(self, which: str | int) -> int:
-        """The step of "best", "latest" or a number. Before any validation, the best is the latest."""
+    def settle(self) -> None:
+        """Waits for the save in flight. Only once it reads back are older checkpoints deleted."""
         with self._saving():
             self._manager.wait_until_finished()
-        steps = sorted(self._manager.all_steps())
-        if which == "latest" or (which == "best" and self._manager.best_step() is None):
-            return steps[-1]
-        step = self._manager.best_step() if which == "best" else int(which) if str(which).isdecimal() else None
-        if step is None or step not in steps:
-            raise UserError(f"{self._folder} has no checkpoint `{which}`. Choose best, latest or one of {steps}.")
-        return step
+        if self._unchecked is not None:
+            step, self._unchecked = self._unchecked, None
+            self.restore_weights(step)
+            steps = sorted(self._manager.all_steps())
+            for outdated in sorted(set(steps[: -self._keep]) - {self._best(steps)}):
+                self._manager.delete(outdated)
 
-    def save(self, step: int, variables: Any, optimizer: Any, record: dict[str, Any], miou: float | None) -> None:
+    def find(self, which: str | int) -> int:
+        """The step of "best", "latest" or a number. Before any validation, the best is the latest."""
+        self.settle()
+        steps = saved_steps(self._folder)
+        if which in ("best", "latest"):
+            return (which == "best" and self._best(steps)) or steps[-1]
+        if not str(which).isdecimal() or int(which) not in steps:
+            raise UserError(f"{self._folder} has no checkpoint `{which}`. Choose best, latest or one of {steps}.")
+        return int(which)
+
+    def _best(self, steps: list[int]) -> int | None:
+        scores = {}
+        for step in steps[::-1]:
+            with suppress(OSError, ValueError):
+                scores[step] = json.loads((self._folder / str(step) / _SCORE).read_bytes())["miou"]
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def save(self, step: int, variables: Any, optimizer: Any, record: dict[str, Any]) -> None:
+        self.settle()
         items = ocp.args.Composite(
             variables=ocp.args.StandardSave(devices.across_processes(variables)),
             optimizer=ocp.args.StandardSave(devices.across_processes(optimizer)),
             record=ocp.args.JsonSave(record),
         )
         with self._saving():
-            self._manager.save(step, args=items, metrics=None if miou is None else {"miou": miou}, force=True)
+            self._manager.save(step, args=items, force=True)
+        self._unchecked = step
+
+    def amend(self, step: int, record: dict[str, Any], miou: float | None) -> None:
+        """Adds what validation found to a checkpoint, which was saved before it. With a score, it competes for best."""
+        files = ({} if miou is None else {_SCORE: {"miou": miou}}) | {_RECORD: record}
+        cluster.on_leader(lambda: [write_json(self._folder / str(step) / name, x) for name, x in files.items()])
+        self._unchecked = step  # The best may have changed.
 
     def restore(self, step: int, **shapes: Any) -> Any:
         """The record, and the named items in the given shapes, on this process's devices whichever saved them."""

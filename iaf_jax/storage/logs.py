@@ -19,13 +19,19 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
+def is_whole_validation(row: dict[str, Any]) -> bool:
+    return row.get("protocol", {}).get("name") not in (None, "sample")
+
+
 class Logs:
     """Appends to a run's logs, less the rows after `step`, which the run is about to repeat.
 
     Of several processes, only the leader's writes anything.
     """
 
-    def __init__(self, folder: RunFolder, step: int, notify: Callable[[str, int, dict[str, Any]], object]) -> None:
+    def __init__(
+        self, folder: RunFolder, step: int, validation_due: bool, notify: Callable[[str, int, dict[str, Any]], object]
+    ) -> None:
         self._notify = notify
         self._files = {"train": folder.metrics_file, "validation": folder.validation_file}
         self._events: SummaryWriter | None = None
@@ -33,6 +39,8 @@ class Logs:
             return
         for path in self._files.values():
             kept = [row for row in read_rows(path) if row["step"] <= step]
+            if validation_due and kept and kept[-1]["step"] == step and is_whole_validation(kept[-1]):
+                kept.pop()
             with replacing(path) as temporary:
                 temporary.write_text("".join(json.dumps(row) + "\n" for row in kept))
         self._events = SummaryWriter(

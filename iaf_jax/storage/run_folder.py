@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgspec
 
 from iaf_jax.data.classes import Classes, Legend
@@ -15,6 +14,7 @@ from iaf_jax.errors import UserError
 from iaf_jax.inputs.buckets import Ladder
 from iaf_jax.io.channels import FieldScale
 from iaf_jax.runtime.atomic import write_json
+from iaf_jax.runtime.locks import exclusively
 from iaf_jax.settings.configs import from_plain
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
 
@@ -34,6 +34,7 @@ _FREE_KEYS = (
     "train.init_from",
     "scale",
     "train.checkpoint_every",
+    "train.curve_points",
     "train.keep_checkpoints",
     "train.log_every",
     "train.minutes",
@@ -92,7 +93,7 @@ class RunFolder:
         return from_plain(_read_object(self.config_file), str(self.config_file)), manifest
 
     def checkpoint_steps(self) -> list[int]:
-        return [int(step.name) for step in self.checkpoints.glob("*") if step.name.isdecimal()]
+        return saved_steps(self.checkpoints)
 
     def has_checkpoint(self) -> bool:
         return bool(self.checkpoint_steps())
@@ -139,16 +140,15 @@ class RunFolder:
         return stored[1]
 
 
-@contextmanager
-def exclusively(folder: Path, refusal: str) -> Iterator[None]:
-    """A lock that the system lets go of when its process ends, however that happens."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(refusal) from None
-    with lock:
-        yield
+def saved_steps(checkpoints: Path) -> list[int]:
+    """In order. Where folders cannot be renamed, a checkpoint has its final name before it is whole."""
+
+    def is_whole(step: Path) -> bool:
+        with suppress(OSError, ValueError):
+            return bool(json.loads((step / "_CHECKPOINT_METADATA").read_bytes()).get("commit_timestamp_nsecs"))
+        return (step / "commit_success.txt").exists()
+
+    return sorted(int(step.name) for step in checkpoints.glob("*") if step.name.isdecimal() and is_whole(step))
 
 
 def _read_object(path: Path) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
+from iaf_jax.runtime.console import stop_requests
 from iaf_jax.sweeps.child import run_child
 from iaf_jax.sweeps.trials import Trial
-from iaf_jax.training.console import stop_requests
 
 log = logging.getLogger(__name__)
 

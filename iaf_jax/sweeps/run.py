@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from iaf_jax.storage.run_folder import exclusively
+from iaf_jax.runtime.locks import exclusively
 from iaf_jax.sweeps import table
 from iaf_jax.sweeps.definition import Sweep
 from iaf_jax.sweeps.local import divide_machine, find_devices, run_locally

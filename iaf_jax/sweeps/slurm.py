@@ -1,6 +1,7 @@
 """Slurm jobs through submitit, which go back in the queue when they are pre-empted or run out of time."""
 
 import ast
+import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from threading import Event
 from typing import Any
 
 from iaf_jax.errors import UserError
+from iaf_jax.runtime.console import STOP_SIGNALS
 from iaf_jax.sweeps.child import STOPPED, run_child
 
 try:
@@ -37,9 +39,10 @@ class Job:
             cluster = {"coordinator": f"{node.hostnames[0]}:{port}", "processes": node.num_tasks}
             arguments = [*arguments, *(f"--{key}={x}" for key, x in cluster.items()), f"--process={node.global_rank}"]
         self._stop = Event()
+        signal.signal(signal.SIGTERM, lambda *_: self._stop.set())  # It may reach only us, and submitit ignores it.
         # In a thread, as `checkpoint` interrupts this one and must wait for the command too.
         self._running = ThreadPoolExecutor(1).submit(run_child, arguments, log_file, self._stop)
-        if (status := self._wait()) == STOPPED:
+        if (status := self._wait()) == STOPPED or -status in STOP_SIGNALS:
             time.sleep(_SECONDS_TO_SAVE)  # Slurm's SIGTERM came first. If it is a pre-emption, `checkpoint` follows.
         if status:
             raise RuntimeError(f"iaf-jax exited with status {status}.")
@@ -50,7 +53,9 @@ class Job:
         """submitit calls this on Slurm's warning signal, and queues what it returns."""
         self._stop.set()
         self._wait()
-        return submitit.helpers.DelayedSubmission(Job(*self._recipe))
+        arguments, log_file, then = self._recipe
+        resuming = ["--skip-existing"] * (arguments[0] == "predict")
+        return submitit.helpers.DelayedSubmission(Job([*arguments, *resuming], log_file, then))
 
     def _wait(self) -> int:
         while not self._running.done():
@@ -74,7 +79,14 @@ def parse_resources(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def submit(jobs: Sequence[Job], folder: Path, resources: Mapping[str, Any]) -> list[str]:
-    """Submits one job, or several as an array, and returns their ids."""
+    """Submits one job, or several as an array, and returns their ids. With cluster=local, it runs them here."""
+    if resources.get("cluster") == "local":
+        local = submitit.LocalExecutor(folder)
+        local.update_parameters(timeout_min=resources["time"])
+        started = local.submit_array(jobs)
+        if failed := [job.job_id for job in started if job.exception()]:
+            raise UserError(f"{len(failed)} of {len(jobs)} jobs failed. Their logs are in {folder}.")
+        return [job.job_id for job in started]
     try:
         executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES)
         executor.update_parameters(**{"signal_delay_s": _SECONDS_TO_SAVE, **resources, "ntasks_per_node": 1})

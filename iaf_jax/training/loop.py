@@ -19,12 +19,13 @@ from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.feed import Feed
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.runtime import cluster
+from iaf_jax.runtime.console import progress_bar, stop_requests
 from iaf_jax.runtime.threads import prefetch
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.training import snapshots
-from iaf_jax.training.console import progress_bar, stop_requests
+from iaf_jax.training.curve import Curve
 from iaf_jax.training.profiling import profiled
 from iaf_jax.training.progress import TICKS, Progress
 from iaf_jax.training.step import State, StepMetrics, compile_update
@@ -56,6 +57,7 @@ class Trainer:
         self.state, self.record, self._pace = state, context.record, Pace()
         sampler = Sampler(context.dataset, self._settings, model.cropper)
         self._feed = Feed(sampler, model.batcher, model.manifest.training_ladder, self._settings.train.batch_size)
+        self._curve = Curve.of(context.dataset, model)
         self._unread: list[tuple[int, StepMetrics, list[str], Pace]] = []
 
     @property
@@ -64,13 +66,20 @@ class Trainer:
         return Segmenter(self._model, self.state.variables, self.record.step)
 
     def run(self) -> None:
-        """Takes at least one step. After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt."""
+        """Takes at least one step, unless only a validation was left.
+
+        After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt.
+        """
         record, limits, progress = self.record, self._settings.train, self._context.progress
         update = compile_update(self._model.network, self._settings, self._context.dataset.groups)
         (start, end), profile = self._span, self._context.folder.profile if self._context.profile else None
         class_weights = self._context.dataset.class_weights(limits.class_balance)
         share, stopping = cluster.agree(progress.share, False)
         ticks, compiled, done = progress.ticks(record.step, share), set(), False
+        if record.validation_due:
+            self._validate(stage_done=ticks >= end)
+            if ticks >= end:
+                return
         log.info("Compiling the training step for %d %s device(s).", jax.device_count(), jax.default_backend())
         with (
             closing(prefetch(self._feed.batch, itertools.count(record.step))) as prepared,
@@ -100,17 +109,21 @@ class Trainer:
                 if self._model.network.mines and snapshots.is_due(before, ticks) and cluster.is_leader():
                     snapshots.save_mined_points(self._context.folder.mined, self.segmenter, self._context.dataset)
                 done = ticks >= end
-                due = ticks * limits.validations // TICKS > before * limits.validations // TICKS
-                if done or due or stopping or record.step % limits.checkpoint_every == 0:
+                due = done or _passes_a_mark(before, ticks, limits.validations)
+                if self._curve and _passes_a_mark(before, ticks, limits.curve_points):
+                    self._context.logs.write("validation", record.step, self._curve.row(self.segmenter))
+                if due or stopping or record.step % limits.checkpoint_every == 0:
                     self._read_metrics(bar)
                     if done:
                         progress.pause()  # Or validating would eat the next stage's warm-up.
                     if done and end == TICKS and record.step % limits.log_every:
                         self._log_row(bar, record.step)
-                    self._save(done or due, done)
-                if stopping and not (done and end == TICKS):
+                    self._save(due, wait=due or stopping)
+                if stopping:
                     log.info("Stopped and saved at step %d. The same command resumes.", record.step)
                     raise KeyboardInterrupt
+                if due:
+                    self._validate(stage_done=done)
 
     def _read_metrics(self, bar: tqdm) -> None:
         record = self.record
@@ -140,18 +153,30 @@ class Trainer:
         )
         bar.set_postfix({"step": str(step), "loss": row["loss"], "accuracy": row["accuracy"]}, refresh=False)
 
-    def _save(self, validate: bool, stage_done: bool) -> None:
-        context, record, segmenter, miou = self._context, self.record, self.segmenter, None
+    def _save(self, validation_due: bool, wait: bool) -> None:
+        context, record = self._context, self.record
         record.share, record.seconds = context.progress.share, context.progress.seconds
-        if validate:
-            scores, record.calibration, record.usual = validate_on(segmenter, context.dataset)
-            if context.dataset.validation:
-                row = {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
-                context.logs.write("validation", record.step, row)
-            if (miou := scores["miou"]) is not None:
-                log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
-            if stage_done and record.stage == "backbone":
-                record.backbone_scores = score_scenes(segmenter, context.dataset) | {"step": record.step}
+        record.validation_due = validation_due
+        context.checkpoints.save(record.step, *self.state, msgspec.to_builtins(record))
+        if wait:
+            context.checkpoints.settle()
+
+    def _validate(self, stage_done: bool) -> None:
+        context, record, segmenter = self._context, self.record, self.segmenter
+        scores, record.calibration, record.usual = validate_on(segmenter, context.dataset)
+        if context.dataset.validation:
+            context.logs.write(
+                "validation", record.step, {key: scores[key] for key in _LOGGED} | {"stage": record.stage}
+            )
+        if (miou := scores["miou"]) is not None:
+            log.info("Step %d: validation mIoU %.1f, OA %.1f.", record.step, miou, scores["oa"])
+        if stage_done and record.stage == "backbone":
+            record.backbone_scores = score_scenes(segmenter, context.dataset) | {"step": record.step}
+        record.validation_due = False
         # Only the final stage competes for best, so that a run's default checkpoint is always its whole model.
-        best_by = miou if record.stage == "final" else None
-        context.checkpoints.save(record.step, *self.state, msgspec.to_builtins(record), best_by)
+        context.checkpoints.amend(record.step, msgspec.to_builtins(record), miou if record.stage == "final" else None)
+
+
+def _passes_a_mark(before: int, now: int, marks: int) -> bool:
+    """Of that many, evenly spread over the run."""
+    return now * marks // TICKS > before * marks // TICKS

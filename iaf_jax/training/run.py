@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from iaf_jax.data.census import check_labels, format_census, lopsided_classes
+from iaf_jax.data.census import check_labels, check_units, format_census, remarks
 from iaf_jax.data.dataset import Dataset, open_dataset, summarise
 from iaf_jax.data.datasets.folder import stated_frame
 from iaf_jax.data.experience import Experience
@@ -85,16 +85,27 @@ def _with_inheritance(settings: Settings, folder: RunFolder) -> Settings:
 
 def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     """Opens the data and works out what the config leaves open. Earlier weights must go on reading what they read."""
-    data, trained_on, scales = settings.data, {}, {}
+    data, trained_on, scales, learned = settings.data, {}, {}, tuple[int, ...]()
     if earlier := folder.path if (resuming := folder.has_checkpoint()) else _donor(settings):
         theirs = RunFolder(earlier).read()[1]
         channels = tuple(name for name in theirs.channels if name != REGION)
         channels = channels if data.channels is None else data.channels
         data = replace(data, channels=channels, scale=data.scale or theirs.scale)
         trained_on, scales = theirs.train_scenes if resuming else {}, theirs.field_scales
-    dataset = open_dataset(data, settings.needs_regions, settings.drops_channels, trained_on)
+        learned = theirs.classes.codes
+    try:
+        dataset = open_dataset(data, settings.needs_regions, settings.drops_channels, trained_on, learned)
+    except UserError as error:
+        if resuming and Path(data.root).expanduser().absolute() != (own := Path(folder.read()[0].data.root)):
+            raise UserError(
+                f"{folder.path} holds another run, which was trained on {own}. Choose another --workdir to start "
+                f"afresh. It cannot go on with {data.root}: {error}"
+            ) from None
+        raise
     if not resuming:
         check_labels(dataset, data.root)
+        if data.kind == "folder" and data.scale is None:
+            check_units(dataset)
     sample = [scene.open() for scene in dataset.labelled[:: len(dataset.labelled) // _SCENES_MEASURED + 1]]
     dimensions = [measure(scene) for scene in sample]
     return dataset, Manifest(
@@ -117,8 +128,9 @@ def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
     if fields:
         log.info("Label field: %s.", ", ".join(fields))
     log.info("%s", format_census(dataset))
-    for warning in lopsided_classes(dataset):
-        log.warning("%s", warning)
+    for remark in remarks(dataset):
+        log.warning("%s", remark)
+        dataset.notes.append(remark)
     log.info("Channels: %s.", ", ".join(dataset.channels) or "none")
     log.info("Scale: %g, so crops are up to %g m wide, with detail of %.2g m.", scale, crop.size, resolution(crop))
 

@@ -52,9 +52,9 @@ def run_stages(
             log.info("Checkpoint found: resumed from step %d.", record.step)
         progress = Progress(settings.train, started, record.seconds, record.share)
         boundary = progress.boundary(settings.backbone_share)
-        if record.stage == "backbone" or progress.ticks(record.step) < TICKS:
+        if record.stage == "backbone" or record.validation_due or progress.ticks(record.step) < TICKS:
             cluster.on_leader(partial(folder.results_file.unlink, missing_ok=True))
-            with Logs(folder, record.step, notify) as logs:
+            with Logs(folder, record.step, record.validation_due, notify) as logs:
                 context = Context(dataset, record, progress, checkpoints, logs, folder, profile)
                 if record.stage == "backbone" and boundary and record.backbone_scores is None:
                     log.info("Stage 1 of 2: the backbone alone.")

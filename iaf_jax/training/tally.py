@@ -66,6 +66,7 @@ class Record(msgspec.Struct):
     step: int = 0
     seconds: float = 0.0
     share: float = 0.0  # Of the schedule, by the clock.
+    validation_due: bool = False  # It was saved first, and the validation has not finished.
     backbone_scores: dict[str, Any] | None = None  # Set when the first of two stages is over.
     calibration: Calibration | None = None  # This and the next are from this stage's latest validation.
     usual: Impression | None = None

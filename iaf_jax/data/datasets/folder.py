@@ -1,8 +1,7 @@
 """A user's folder of labelled scans."""
 
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +13,12 @@ from iaf_jax.data.scans import informative_channels, to_raw_scene, with_rgb8
 from iaf_jax.data.scene import RawScene
 from iaf_jax.errors import UserError
 from iaf_jax.io.channels import own_fields
-from iaf_jax.io.kitti import label_file
+from iaf_jax.io.cloud import NO_LABEL
+from iaf_jax.io.conventions import LAS_FLAGGED, is_las_classification, never_classified
+from iaf_jax.io.folders import companions, files_under
 from iaf_jax.settings.schema import Data
 
 _LAYOUT = "Expected train/ and val/ with labelled scans, or labelled scans alone"
-_VALIDATION = ("val", "validation")
-
-
-class _Folder(NamedTuple):
-    path: Path
-    description: Description  # With what it takes from the folders above.
-    scans: list[Path]
 
 
 def stated_frame(data: Data) -> tuple[str | None, str | None]:
@@ -37,60 +31,34 @@ def list_scans(data: Data) -> Listing:
     root = Path(data.root)
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. {_LAYOUT}; name it with --config.data.root=DIR. {DEMO_HINT}")
-    description, named = read_description(root / NAME), {path.name.lower(): path for path in _subfolders(root)}
+    named = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
     validation = named.get("val") or named.get("validation")
+
+    @cache
+    def description_of(folder: Path) -> Description:
+        """With what it takes from the folders above."""
+        own = read_description(folder / NAME)
+        return own if folder == root else own.within(description_of(folder.parent))
+
     sides: dict[bool, list[Source]] = {False: [], True: []}
-    notes, legends = [], {}
+    legend, legends = description_of(root).legend, {}
     for top in filter(None, (named.get("train", root), validation)):
-        folders = [each for each in _walk(top, description, validation) if each.scans]
-        # Beside scans, a subfolder may hold outputs or spare copies. A dataset.json in one says that they are data.
-        if folders[1:] and folders[0].path == top and not _has_description_below(folders[1:], top):
-            notes.append(f"Subfolders such as {folders[1].path} are not read. To use them, give one a {NAME}.")
-            folders = folders[:1]
-        for folder in folders:
-            place = folder.path.relative_to(root)
-            if folder.description.legend != description.legend:
-                legends[place.as_posix()] = folder.description.legend
-            sides[any(part.lower() in _VALIDATION for part in place.parts)] += _sources(folder, top, data)
+        for file in files_under(top, io.EXTENSIONS, [validation.resolve()] if validation and top == root else ()):
+            place, description = file.parent.relative_to(root), description_of(file.parent)
+            if "test" not in (parts := [part.lower() for part in place.parts])[: None if top == root else 0]:
+                legends |= {} if description.legend == legend else {place.as_posix(): description.legend}
+                is_held_out = top == validation or (top == root and bool({"val", "validation"} & set(parts)))
+                sides[is_held_out].append(_source(file, top, description, data))
     if not any(sides.values()):
         raise UserError(f"{root} holds no scans. {_LAYOUT}, as {', '.join(io.EXTENSIONS)} files. {DEMO_HINT}")
-    return Listing(sides[False], sides[True], description.legend, notes, local_legends=legends)
+    return Listing(sides[False], sides[True], legend, local_legends=legends)
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    """Less hidden ones, runs, test data, and links that lead back up."""
-    visible = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith((".", "__")))
-    return [
-        path
-        for path in visible
-        if not (path.name.lower() in ("test", "lost+found") or folder.resolve().is_relative_to(path.resolve()))
-        and not (path / "run.json").exists()
-    ]
-
-
-def _walk(path: Path, outer: Description, skipped: Path | None) -> Iterator[_Folder]:
-    description, sequence = read_description(path / NAME).within(outer), path / "velodyne"  # SemanticKITTI's.
-    yield _Folder(path, description, io.scans_in(sequence if sequence.is_dir() else path))
-    for subfolder in _subfolders(path):
-        if subfolder != skipped and not sequence.is_dir():
-            yield from _walk(subfolder, description, skipped)
-
-
-def _has_description_below(folders: list[_Folder], top: Path) -> bool:
-    places = (each.path.relative_to(top) for each in folders)
-    return any((top / part / NAME).exists() for place in places for part in (place, *place.parents[:-1]))
-
-
-def _sources(folder: _Folder, top: Path, data: Data) -> Iterator[Source]:
-    keys = ("label_field", "columns", "unit", "up_axis")
-    reading = (
-        *(getattr(data, key) or getattr(folder.description, key) for key in keys),
-        own_fields(data.channels or ()),
-    )
-    for file in folder.scans:
-        name = (folder.path.relative_to(top) / file.name).as_posix()
-        labels = label_file(file) if file.suffix.lower() == ".bin" else None
-        yield Source(name, (file, labels) if labels else (file,), _read, reading, folder.description.legend)
+def _source(file: Path, top: Path, description: Description, data: Data) -> Source:
+    reading = [getattr(data, key) or getattr(description, key) for key in ("label_field", "columns", "unit", "up_axis")]
+    name = Path(*(part for part in file.relative_to(top).parts if part != "velodyne")).as_posix()
+    arguments = (*reading, own_fields(data.channels or ()))
+    return Source(name, (file, *companions(file)), _read, arguments, description.legend)
 
 
 def _read(
@@ -101,10 +69,11 @@ def _read(
     up_axis: str | None,
     fields: tuple[str, ...],
 ) -> RawScene:
-    scans, codes = [], []
+    scans, codes, rivals = [], [], set()
     for cloud in io.read_chunks(files[0], columns):
         scans.append(to_raw_scene(cloud, unit, up_axis, fields))
         codes.append(cloud.labels(label_field))
+        rivals.update(() if label_field else cloud.label_rivals(cloud.label_field()))
     if cloud.label_field(label_field) in map(cloud.find, fields):
         raise UserError(
             f"`data.channels` names the labels of {files[0]}, `{cloud.label_field(label_field)}`. Remove it."
@@ -112,10 +81,10 @@ def _read(
     channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
     scan = with_rgb8(RawScene(np.concatenate([scan.xyz for scan in scans]), channels, np.concatenate(codes)))
     scan = scan._replace(channels={name: scan.channels[name] for name in informative_channels(scan)})
-    return scan._replace(no_class=never_classified(cloud, label_field), label_field=cloud.label_field(label_field))
-
-
-def never_classified(cloud: io.Cloud, label_field: str | None) -> tuple[int, ...]:
-    """The code that a format sets aside for points with no class, unless dataset.json makes it one."""
-    field, suffix = cloud.label_field(label_field), Path(cloud.name).suffix.lower()
-    return (0,) if suffix == ".bin" or (suffix in (".las", ".laz") and field == "classification") else ()
+    field = cloud.label_field(label_field)
+    return scan._replace(
+        no_class=never_classified(files[-1], field),
+        flagged=(*LAS_FLAGGED, NO_LABEL) * is_las_classification(files[0], field),
+        label_rivals=tuple(sorted(rivals)),
+        label_field=field,
+    )

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from iaf_jax.models.contract import Level
 from iaf_jax.models.layers import Linear, flat_index, flatten, project, weight_init
 from iaf_jax.models.norm import Mode
-from iaf_jax.ops import Indices, neighbor_max
+from iaf_jax.ops import Indices
 from iaf_jax.ops.arrays import unfused
-from iaf_jax.ops.pooling import rows_by_slot
+from iaf_jax.ops.pooling import max_of_rows, rows_by_slot
 
 # The axes whose products are a neighbourhood's first and second moments. Axis 3 is the constant 1.
 _LEFT, _RIGHT = np.array([[0, 1, 2, 0, 1, 1, 2, 2, 2], [3, 3, 3, 0, 0, 1, 0, 1, 2]])
@@ -26,7 +26,7 @@ def _filled(members: Indices, rows: int) -> Int[Array, "batch_times_m k"]:
 
 def pool(x: Float[Array, "batch n c"], members: Indices) -> Float[Array, "batch m c"]:
     """The largest value among each list's rows."""
-    return neighbor_max(flatten(x), _filled(members, x.shape[1])).reshape(len(x), -1, x.shape[-1])
+    return max_of_rows(flatten(x), _filled(members, x.shape[1])).reshape(len(x), -1, x.shape[-1])
 
 
 @jax.jit

@@ -54,6 +54,7 @@ def _for_a_cpu() -> Settings:
             minutes=10,
             checkpoint_every=500,
             validations=1,
+            curve_points=8,
             label_smoothing=0.1,
             class_balance=0.5,
             unbiased=True,
@@ -80,6 +81,7 @@ def _for_a_gpu(scannet: bool) -> Settings:
             steps=90_000 if scannet else 60_000,
             checkpoint_every=1000,
             validations=10,
+            curve_points=0,
         ),
     )
 

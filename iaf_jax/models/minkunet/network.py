@@ -16,7 +16,7 @@ from iaf_jax.models.memory import call_sparingly
 from iaf_jax.models.minkunet.recipes import MinkUNetOptions
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops.arrays import AnyArray, namespace
-from iaf_jax.ops.voxels import Pyramid
+from iaf_jax.ops.voxels import Pyramid, sorted_kernel_map
 
 _weight_init = nn.initializers.he_normal()
 
@@ -81,8 +81,8 @@ class MinkUNet(GridNetwork):
         for depth, (voxels, nesting) in enumerate(pyramid):
             source = ops.gather(levels[-1].source, voxels.first) if depth else voxels.first
             wide_stem = depth == 0 and options.stem_kernel != 3
-            stem_taps = ops.kernel_map(voxels.cells, voxels.valid, size=options.stem_kernel) if wide_stem else None
-            maps = KernelMaps(ops.kernel_map(voxels.cells, voxels.valid, size=3), stem_taps, nesting)
+            stem_taps = sorted_kernel_map(voxels.cells, voxels.valid, size=options.stem_kernel) if wide_stem else None
+            maps = KernelMaps(sorted_kernel_map(voxels.cells, voxels.valid, size=3), stem_taps, nesting)
             centers = (voxels.cells.astype(xyz.dtype) + 0.5) * (options.voxel * 2**depth)
             centers, no_slots = xp.where(voxels.valid[:, None], centers, 0), xp.zeros((len(source), 0), xp.int32)
             levels.append(Level(centers, voxels.valid, source, ops.Indices(no_slots, no_slots > 0), extra=maps))

@@ -10,9 +10,10 @@ import jax
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
-from iaf_jax.host.compiling import fingerprint, named_for_sources, native
+from iaf_jax.host.compiling import fingerprint, native, with_cache
 from iaf_jax.ops.cpu import abi
 from iaf_jax.ops.cpu.pointers import arrays_at, call, count_up, free, malloc, pointer, words
 
@@ -49,8 +50,9 @@ def register(kernel: Callable[..., None], layout: str) -> str:
 
 @cache
 def _address(function: Callable[..., int]) -> int:
-    signature = types.intp(*[types.intp] * function.__code__.co_argcount)
-    _compiled.append(numba.cfunc(signature, cache=True)(named_for_sources(function, _SOURCES)))
+    signature = (types.intp,) * function.__code__.co_argcount, types.intp
+    _compiled.append(with_cache(CFunc(function, signature, {}, {}), function, _SOURCES))
+    _compiled[-1].compile()
     return _compiled[-1].address
 
 
