@@ -146,7 +146,7 @@ def test_a_wall_has_one_scale_however_it_stands():
     assert {choose_scale([each], cropping) for each in walls} == {2}
 
 
-def test_flagged_points_stay_out_of_training_unless_their_codes_mean_something_else(tmp_path):
+def test_flagged_points_are_not_trained_on_or_scored_unless_their_codes_mean_something_else(tmp_path, score):
     codes = np.select([n == ROWS % 200 for n in range(3)], [7, 18, 12], 2 + ROWS % 2)
     write_las(tmp_path / "a.las", codes, xyz=XYZ, withheld=ROWS % 200 == 3)
     dataset, settings = opened(tmp_path), load_settings("custom:iaf_net_small", {"crop.size": 99})
@@ -154,6 +154,7 @@ def test_flagged_points_stay_out_of_training_unless_their_codes_mean_something_e
     flagged = np.sum(ROWS % 200 < 4)
     assert dataset.classes.codes == (2, 3) and len(example.labels) == len(XYZ) - flagged and example.labels.min() == 0
     assert f"{flagged} points are LAS's noise" in remarks(dataset)[-1]
+    assert score(tmp_path / "a.las", tmp_path / "a.las")["points"] == len(XYZ) - flagged
     assert open_dataset(Data(root=str(tmp_path), holdout=0), learned=(2, 3, 7)).classes.codes == (2, 3, 7)
     write_las(tmp_path / "a.las", 1 + ROWS % 8, xyz=XYZ)
     assert opened(tmp_path).classes.codes == tuple(range(1, 9))

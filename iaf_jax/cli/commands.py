@@ -55,7 +55,9 @@ def predict(flags: argparse.Namespace) -> None:
 
     draw = None
     if flags.picture:  # Matplotlib is slow to import.
-        from iaf_jax.report.labelled_scan import save_picture as draw
+        from iaf_jax.report import labelled_scan
+
+        draw = labelled_scan.save_picture
     (part, parts), options = flags.part, PredictOptions(**_given(flags, PredictOptions) | {"keep": flags.keep})
     label_files(_load(flags), dict(list(pairs.items())[part - 1 :: parts]), options, draw)
 

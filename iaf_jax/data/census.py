@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.classes import membership
@@ -44,7 +44,7 @@ def remarks(dataset: Dataset) -> list[str]:
     scenes, notes = dataset.train + dataset.validation, lopsided_classes(dataset)
     for held in dataset.validation:
         same_size = (each for each in dataset.train if each.size == held.size)
-        if twin := next((each for each in same_size if _outline(each) == _outline(held)), None):
+        if twin := next((each for each in same_size if np.allclose(_outline(each), _outline(held), atol=1e-3)), None):
             notes.append(
                 f"{held.origin_file} has the points of the training scan {twin.origin_file}, so its "
                 "scores are too good."
@@ -57,10 +57,10 @@ def remarks(dataset: Dataset) -> list[str]:
     return notes
 
 
-def _outline(stored: StoredScene) -> list[float]:
+def _outline(stored: StoredScene) -> Float[np.ndarray, " 6"]:
     """The same for copies that are shifted, in another order or in another format."""
     xyz = stored.open().points["xyz"]
-    return np.round(np.r_[xyz.mean(axis=0), xyz.std(axis=0)], 2).tolist()
+    return np.r_[xyz.mean(axis=0), xyz.std(axis=0)]
 
 
 def check_units(dataset: Dataset) -> None:

@@ -19,12 +19,12 @@ from iaf_jax.data.scans import require_channels
 from iaf_jax.data.scene import OWN_COLUMNS
 from iaf_jax.errors import UserError
 from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, indispensable, own_fields
+from iaf_jax.io.conventions import has_own_numbering
 from iaf_jax.settings.schema import Data
 
 log = logging.getLogger(__name__)
 
 _MOST_CLASSES = 1000
-_RARE = 0.03
 _FIELD_SAMPLE = 1_000_000
 
 
@@ -190,9 +190,9 @@ def _set_aside(scenes: list[StoredScene]) -> tuple[int, ...]:
 def _flagged(scenes: list[StoredScene]) -> set[int]:
     """LAS's codes for noise and overlap, unless the data set plainly numbers its classes in its own way."""
     counts = sum((Counter(scene.code_counts) for scene in scenes if scene.flagged), Counter[int]())
-    # In LAS's own numbering, noise (7, 18) is rare, and so is the code 8.
-    is_own_way = sum(counts[code] for code in (7, 8, 18)) > _RARE * counts.total()
-    return set() if is_own_way else {code for scene in scenes for code in scene.flagged if code in counts}
+    return (
+        set() if has_own_numbering(counts) else {code for scene in scenes for code in scene.flagged if code in counts}
+    )
 
 
 def _classes_found(scenes: list[StoredScene], legends: list[Legend], learned: tuple[int, ...]) -> Classes:

@@ -57,7 +57,8 @@ def read_records(file: BinaryIO, head: bytes, size: int) -> list[Record]:
     start, _, count = struct.unpack_from("<HII", head, HEADER_SIZE)
     runs = [(start, count, False)]
     if head[MINOR_VERSION] >= 4:
-        runs.append((*struct.unpack_from("<QI", head, EXTENDED_START), True))
+        start, count = struct.unpack_from("<QI", head, EXTENDED_START)
+        runs.append((start, count, True))
     waveforms = struct.unpack_from("<Q", head, WAVEFORM_START)[0] if head[MINOR_VERSION] >= 3 else 0
     records: list[Record] = []
     for start, count, extended in runs:

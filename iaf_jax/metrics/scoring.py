@@ -15,7 +15,7 @@ from iaf_jax import io
 from iaf_jax.data.classes import IGNORED, Classes, Legend, classes_of, label_maps, settled
 from iaf_jax.data.datasets.description import Description, read_description
 from iaf_jax.errors import UserError
-from iaf_jax.io.conventions import never_classified
+from iaf_jax.io.conventions import LAS_FLAGGED, has_own_numbering, is_las_classification, never_classified
 from iaf_jax.io.folders import companions, files_under
 from iaf_jax.io.frame import to_metres
 from iaf_jax.io.labels import LABEL_EXTENSIONS, read_labels_or_cloud
@@ -66,7 +66,7 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
         guessed = _read_prediction(prediction_file, options.prediction_field, columns, known)
         _check_same_points(known, guessed, f"{truth_file} and {prediction_file}", options.any_positions)
         fields.add((known.field, guessed.field))
-        true_codes, predicted, scored = _as_classes(known, guessed, legend, ignore)
+        true_codes, predicted, scored = _as_classes(known, guessed, legend, ignore + _flagged(known, legend))
         if not classes:
             scored &= ~np.isin(known.codes, never_classified((companions(truth_file) or [truth_file])[-1], known.field))
         labelled = scored.copy()
@@ -89,6 +89,15 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
         log.info("The truth is %s, and the prediction is %s.", *(f"`{x}`" if x else "a file of labels" for x in pair))
     codes = tuple(code for code in board.codes if code >= 0 and code not in ignore)
     return board.summarise(classes or Classes(codes, tuple(map(str, codes))))
+
+
+def _flagged(known: _Side, legend: Legend) -> tuple[int, ...]:
+    """LAS's noise and overlap, which `predict` leaves as they are, unless their codes have another meaning."""
+    if not is_las_classification(known.file, known.field):
+        return ()
+    if legend.names:
+        return tuple(code for code in LAS_FLAGGED if code not in legend.names)
+    return () if has_own_numbering(dict(zip(*np.unique(known.codes, return_counts=True), strict=True))) else LAS_FLAGGED
 
 
 def _as_classes(

@@ -128,7 +128,8 @@ def _render(runs: list[_Run], ranked: list[dict[str, Any]], scenes: list[Inspect
         "charts": {
             "curves": [charts.curve_chart(title, key, logs[kind]) for title, key, kind in curves],
             "confusion": [charts.confusion_chart(run.name, run.scores) for run in runs],
-            "error-curve": [charts.error_curve_chart({run.name: run.scores for run in runs})],
+            "error-curve": [charts.error_curve_chart({run.name: run.scores for run in runs})]
+            * any(run.scores["ipbm"] for run in runs),
         },
         "scenes": [charts.scene_data(scene) for scene in scenes],
     }

@@ -78,5 +78,5 @@ def _advice(iou: float, share: float | None, in_training: float | None) -> tuple
     if share is not None and share < _RARE:
         return True, f"It is only {share:.2%} of the training points."
     if in_training is None:
-        return True, "The training log says nothing of it, and more examples are the likeliest help."
+        return True, "More examples of it are the likeliest help."
     return False, f"It scores only {in_training:.0f} even on the training scans, so it has not been learned yet."

@@ -136,7 +136,8 @@ class Checkpoints:
     def amend(self, step: int, record: dict[str, Any], miou: float | None) -> None:
         """Adds what validation found to a checkpoint, which was saved before it. With a score, it competes for best."""
         files = ({} if miou is None else {_SCORE: {"miou": miou}}) | {_RECORD: record}
-        cluster.on_leader(lambda: [write_json(self._folder / str(step) / name, x) for name, x in files.items()])
+        for name, content in files.items():
+            cluster.on_leader(partial(write_json, self._folder / str(step) / name, content))
         self._unchecked = step  # The best may have changed.
 
     def restore(self, step: int, **shapes: Any) -> Any:

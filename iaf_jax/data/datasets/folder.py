@@ -7,6 +7,7 @@ import numpy as np
 
 from iaf_jax import io
 from iaf_jax.data.cache import Source
+from iaf_jax.data.classes import Legend
 from iaf_jax.data.datasets.description import NAME, Description, read_description
 from iaf_jax.data.datasets.listing import DEMO_HINT, Listing
 from iaf_jax.data.scans import informative_channels, to_raw_scene, with_rgb8
@@ -41,13 +42,15 @@ def list_scans(data: Data) -> Listing:
         return own if folder == root else own.within(description_of(folder.parent))
 
     sides: dict[bool, list[Source]] = {False: [], True: []}
-    legend, legends = description_of(root).legend, {}
+    legend, legends = description_of(root).legend, dict[str, Legend]()
     for top in filter(None, (named.get("train", root), validation)):
         for file in files_under(top, io.EXTENSIONS, [validation.resolve()] if validation and top == root else ()):
             place, description = file.parent.relative_to(root), description_of(file.parent)
-            if "test" not in (parts := [part.lower() for part in place.parts])[: None if top == root else 0]:
+            # With no train/ at the top, each producer's folder may have a split of its own.
+            parts = {part.lower() for part in place.parts} if top == root else set()
+            if "test" not in parts:
                 legends |= {} if description.legend == legend else {place.as_posix(): description.legend}
-                is_held_out = top == validation or (top == root and bool({"val", "validation"} & set(parts)))
+                is_held_out = top == validation or bool({"val", "validation"} & parts)
                 sides[is_held_out].append(_source(file, top, description, data))
     if not any(sides.values()):
         raise UserError(f"{root} holds no scans. {_LAYOUT}, as {', '.join(io.EXTENSIONS)} files. {DEMO_HINT}")
@@ -69,7 +72,7 @@ def _read(
     up_axis: str | None,
     fields: tuple[str, ...],
 ) -> RawScene:
-    scans, codes, rivals = [], [], set()
+    scans, codes, rivals = [], [], set[str]()
     for cloud in io.read_chunks(files[0], columns):
         scans.append(to_raw_scene(cloud, unit, up_axis, fields))
         codes.append(cloud.labels(label_field))
