@@ -19,6 +19,7 @@ from iaf_jax import io
 from iaf_jax.inference import jobs
 from iaf_jax.report import pictures
 from iaf_jax.runtime import atomic
+from iaf_jax.sweeps import slurm  # noqa: F401  submitit resets logging as it loads, which would close a capture.
 from tests import sites
 from tests.helpers import launch, snapshot, wait_for, write_scan
 from tests.las_files import descriptor, write_las
