@@ -232,7 +232,9 @@ def test_every_real_las_file_opens_everywhere_with_nothing_lost(reference_data, 
             np.testing.assert_array_equal([after[kept], ours.fields[kept]], [values] * 2, err_msg=f"{source}: {name}")
         assert ours.frame == before.frame and after.header.parse_crs() == laspy.open(source).header.parse_crs(), source
         (was, _), (now, point) = read_with_pdal(source), read_with_pdal(output)
-        assert (now["count"], now["srs"]["compoundwkt"]) == (was["count"], was["srs"]["compoundwkt"]), source
+        assert now["count"] == was["count"], source
+        # PDAL overlooks a WKT record that the header does not announce. The output announces it.
+        assert was["srs"]["compoundwkt"] in ("", now["srs"]["compoundwkt"]), source
         assert [point["prediction"], point["confidence"]] == pytest.approx(
             [after.prediction[0], after.confidence[0]]
         ), source
