@@ -23,7 +23,7 @@ def frame_of(header: laspy.LasHeader, records: list[Record]) -> Frame:
     entries = np.frombuffer(raw := data.get(_GEO_KEYS, b""), "<u2", len(raw) // 8 * 4).reshape(-1, 4)[1:].tolist()
     keys = {key: value for key, elsewhere, _, value in entries if not elsewhere}
     from_wkt = _parsed(data.get(WKT, b"").partition(b"\0")[0].decode("utf-8", "replace"))
-    if from_wkt and header.global_encoding.wkt:
+    if from_wkt and (header.global_encoding.wkt or header.point_format.id >= 6):  # These formats allow only WKT.
         keys = {}
     across, up = (_UNITS.get(keys.get(key, 0), ("", None))[1] for key in (_LINEAR_UNIT, _VERTICAL_UNIT))
     vertical = _from_key(keys, _VERTICAL, _VERTICAL_UNIT)

@@ -108,6 +108,9 @@ def _largest_class(cloud: Cloud, fields: dict[str, np.ndarray]) -> int:
 
 
 def _with_wkt(records: list[Record], cloud: Cloud) -> list[Record]:
+    has_wkt = any(record.kind == las_records.WKT and record.data.strip(b"\0 '") for record in records)
+    if has_wkt and cloud.header.header.point_format.id not in _WIDER_FORMAT:  # Only the flag was missing.
+        return records
     if not cloud.frame.crs:
         if records and cloud.frame.metres and cloud.header.header.point_format.id in _WIDER_FORMAT:
             raise UserError(
