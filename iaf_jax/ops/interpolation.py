@@ -33,7 +33,8 @@ def three_nearest(
 
 def interpolate(values: Float[AnyArray, "m c"], link: Interpolation) -> Float[AnyArray, "n c"]:
     """The weighted mean of coarse values at each fine point."""
-    check(values=(values, "float m c"), index=(link.index, "int n k"), weight=(link.weight, "float n k"))
+    axes = " ".join([*(f"n{axis}" for axis in range(link.index.ndim - 1)), "k"])
+    check(values=(values, "float m c"), index=(link.index, f"int {axes}"), weight=(link.weight, f"float {axes}"))
     xp = namespace(values)
     # Slot by slot, XLA makes this one loop with no [n, k, c] array.
     slots = zip(xp.moveaxis(link.index, -1, 0), xp.moveaxis(link.weight, -1, 0)[..., None], strict=True)
