@@ -73,7 +73,11 @@ class Vetting:
             return
         own, usual = self.experience.impression(numbers, chances), self.usual
         doubt = usual.probability - own.probability
-        if own.resemblance < 0.92 * usual.resemblance and (doubt > 0.03 or self._height_misfit(scene.extent[2]) > 0.5):
+        familiarity, odd_height = (
+            own.resemblance / max(usual.resemblance, 1e-9),
+            self._height_misfit(scene.extent[2]) > 0.3,
+        )
+        if (familiarity < 0.92 and doubt > 0.03) or (familiarity < 1 and odd_height):
             self._check_frame(scene, max(usual.resemblance, _LEAST_RESEMBLANCE))
         if doubt > _UNUSUALLY_UNSURE:
             log.warning(
