@@ -81,10 +81,14 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*rows a"]) -> Float[Array, "*rows width"]:
-        y = project(x, self.param("weight", self.initializer, (x.shape[-1], self.width), jnp.float32), self.mode)
-        if not self.bias:
-            return y
-        return y + jnp.broadcast_to(self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32), y.shape)
+        weight, bias = self.parameters(x.shape[-1])
+        y = project(x, weight, self.mode)
+        return y if bias is None else y + jnp.broadcast_to(bias, y.shape)
+
+    @nn.nowrap
+    def parameters(self, inputs: int) -> tuple[Float[Array, "a width"], Float[Array, " width"] | None]:
+        weight = self.param("weight", self.initializer, (inputs, self.width), jnp.float32)
+        return weight, self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32) if self.bias else None
 
 
 class Unit(nn.Module):

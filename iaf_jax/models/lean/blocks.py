@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from iaf_jax.models.contract import Level
-from iaf_jax.models.layers import Linear, flat_index, flatten, project, weight_init
+from iaf_jax.models.layers import Linear, flat_index, flatten, weight_init
 from iaf_jax.models.norm import Mode
-from iaf_jax.ops import Indices
+from iaf_jax.ops import Indices, rowwise
 from iaf_jax.ops.arrays import unfused
-from iaf_jax.ops.pooling import max_of_rows, rows_by_slot
+from iaf_jax.ops.pooling import rows_by_slot
 
 # The axes whose products are a neighbourhood's first and second moments. Axis 3 is the constant 1.
 _LEFT, _RIGHT = np.array([[0, 1, 2, 0, 1, 1, 2, 2, 2], [3, 3, 3, 0, 0, 1, 0, 1, 2]])
@@ -24,9 +24,11 @@ def _filled(members: Indices, rows: int) -> Int[Array, "batch_times_m k"]:
     return flatten(flat_index(jnp.where(members.valid, members.index, members.index[..., :1]), rows))
 
 
-def pool(x: Float[Array, "batch n c"], members: Indices) -> Float[Array, "batch m c"]:
-    """The largest value among each list's rows."""
-    return max_of_rows(flatten(x), _filled(members, x.shape[1])).reshape(len(x), -1, x.shape[-1])
+def pool(
+    x: Float[Array, "batch n c"], members: Indices, scale: Float[Array, " c"] | None = None
+) -> Float[Array, "batch m c"]:
+    """`rowwise.pool` for a batch."""
+    return rowwise.pool(flatten(x), scale, fixed=_filled(members, x.shape[1])).reshape(len(x), -1, x.shape[-1])
 
 
 @jax.jit
@@ -50,21 +52,29 @@ def local_shape(level: Level, unit: float) -> Float[Array, "batch n 10"]:
     return shape.reshape(*level.valid.shape, -1)
 
 
-def normalise(x: Float[Array, "*rows c"]) -> Float[Array, "*rows c"]:
-    """Each point by itself. Unlike BatchNorm it suits a batch of two, and devices need not exchange statistics."""
-    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-5)
+def normalise(x: Float[Array, "batch n c"]) -> Float[Array, "batch n c"]:
+    return rowwise.normalise(flatten(x)).reshape(x.shape)
+
+
+class Dense(Linear):
+    """A linear layer, with a norm before it or a ReLU after it."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch n c"], **options: bool) -> Float[Array, "batch n width"]:
+        y = rowwise.dense(flatten(x), *self.parameters(x.shape[-1]), dtype=self.mode.dtype, **options)
+        return y.reshape(*x.shape[:-1], -1)
 
 
 class Mlp(nn.Module):
     width: int
     hidden: int
     mode: Mode
+    normalised: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch n c"]) -> Float[Array, "batch n width"]:
-        return Linear(self.width, self.mode, name="contract")(
-            jax.nn.relu(Linear(self.hidden, self.mode, name="expand")(x))
-        )
+        hidden = Dense(self.hidden, self.mode, name="expand")(x, normalised=self.normalised, rectified=True)
+        return Dense(self.width, self.mode, name="contract")(hidden)
 
 
 class Exchange(nn.Module):
@@ -82,7 +92,10 @@ class Exchange(nn.Module):
         weight = self.param("weight", weight_init, (width + 3, width), jnp.float32)
         # Positions run to hundreds of units. In two parts, their differences survive a product in bfloat16.
         rough = jax.lax.reduce_precision(places, exponent_bits=8, mantissa_bits=7)
-        inputs = jnp.concatenate([normalise(x), rough, places - rough], axis=-1)
-        y = project(inputs, jnp.concatenate([weight, weight[-3:]]), self.mode)
+        fixed, weight = (
+            flatten(jnp.concatenate([rough, places - rough], axis=-1)),
+            jnp.concatenate([weight, weight[-3:]]),
+        )
+        y = rowwise.dense(flatten(x), weight, None, fixed=fixed, dtype=self.mode.dtype, normalised=True)
         scale = self.param("scale", nn.initializers.constant(0.5), (width,), jnp.float32)
-        return (pool(y, level.neighbors) - y) * scale[None, None]
+        return pool(y.reshape(x.shape), level.neighbors, scale)

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from iaf_jax.models.contract import Geometry, Level, Output, example_uniform
 from iaf_jax.models.grid import GridNetwork
 from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
-from iaf_jax.models.layers import Linear, purpose_of, take
-from iaf_jax.models.lean.blocks import Exchange, Mlp, local_shape, normalise, pool
+from iaf_jax.models.layers import purpose_of, take
+from iaf_jax.models.lean.blocks import Dense, Exchange, Mlp, local_shape, normalise, pool
 from iaf_jax.models.lean.recipes import LeanOptions
 from iaf_jax.models.norm import Mode
 
@@ -36,13 +36,13 @@ class LeanNet(GridNetwork):
         for depth, level in reversed(list(enumerate(levels[:-1]))):
             assert level.up is not None
             name, width = f"dec{depth + 1}", options.widths[depth]
-            coarse = take(Linear(width, mode, name=f"{name}_coarse")(y), level.up.index[..., 0])
-            y = jax.nn.relu(coarse + Linear(width, mode, bias=False, name=f"{name}_skip")(skips.pop()))
+            coarse = take(Dense(width, mode, name=f"{name}_coarse")(y), level.up.index[..., 0])
+            y = jax.nn.relu(coarse + Dense(width, mode, bias=False, name=f"{name}_skip")(skips.pop()))
             if depth:  # It smooths the coarse voxels' edges. At the finest level that costs more than it gains.
                 y = normalise(y + Exchange(options.voxel * 2**depth, mode, name=f"{name}_exchange")(y, level))
             y = stages.focalise(y, jnp.concatenate([level.xyz, inputs[depth]], axis=-1), level.neighbors, depth)
             stages.predict(y, depth)
-        return Output(Linear(self.classes, mode, name="head")(y), y, stages.logits, jnp.zeros(()), stages.views)
+        return Output(Dense(self.classes, mode, name="head")(y), y, stages.logits, jnp.zeros(()), stages.views)
 
     @nn.nowrap
     def _encode(self, x: Float[Array, "batch n c"], geometry: Geometry, mode: Mode) -> list[Float[Array, "batch _ _"]]:
@@ -61,11 +61,11 @@ class LeanNet(GridNetwork):
             if level.down is None:
                 x = Mlp(width, width, mode, name=f"{name}_embed")(jnp.concatenate([_INPUT_GAIN * x, shape], axis=-1))
             else:
-                shape = jax.nn.relu(Linear(options.widths[0], mode, name=f"{name}_shape")(shape))
-                x = Linear(width, mode, name=f"{name}_embed")(jnp.concatenate([pool(x, level.down), shape], axis=-1))
+                shape = Dense(options.widths[0], mode, name=f"{name}_shape")(shape, rectified=True)
+                x = Dense(width, mode, name=f"{name}_embed")(jnp.concatenate([pool(x, level.down), shape], axis=-1))
             for number in range(1, options.blocks[depth] + 1):
                 x = add(x, Exchange(unit, mode, name=f"{name}_exchange{number}"), x, level)
                 if number % 2 == 0:
-                    x = add(x, Mlp(width, 2 * width, mode, name=f"{name}_mlp{number}"), normalise(x))
+                    x = add(x, Mlp(width, 2 * width, mode, normalised=True, name=f"{name}_mlp{number}"), x)
             encoded.append(x := normalise(x))
         return encoded
