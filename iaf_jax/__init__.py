@@ -14,7 +14,7 @@ __all__ = ["Cloud", "UserError", "load", "read", "write"]
 
 
 def load(workdir: str | Path, step: str | int | None = None) -> "Segmenter":
-    """Opens a run folder for labelling. `step` is "best", "latest" or a number; the default is the run's choice."""
+    """Opens a run folder, or the shipped model "aerial". `step` is "best", "latest" or a number."""
     from iaf_jax.inference.segmenter import Segmenter
 
     return Segmenter.load(workdir, step)

@@ -218,7 +218,7 @@ def test_every_real_las_file_opens_everywhere_with_nothing_lost(reference_data, 
 
     def label_a_few(self, scene, protocol, *_, **__):
         few = label_scene(self, scene.of(iaf_jax.data.scene.RawScene(XYZ[:50], {})), protocol)
-        return type(few)(*(np.resize(x, (len(scene), *x.shape[1:])) for x in few))
+        return type(few)(*(np.resize(x, (len(scene), *x.shape[1:])) for x in few[:3]))
 
     monkeypatch.setattr(type(segmenter), "label_scene", label_a_few)
     sources = sorted(reference_data.glob("data/**/*.la[sz]"))

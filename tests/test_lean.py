@@ -181,7 +181,7 @@ def test_a_point_between_two_voxels_gets_their_mix():
     blend.add(Crop(xyz[rows], None, rows, None, np.arange(4), np.array([0, 1, 0, 2])), results, np.ones(3))
     weights = 1 / (0.6**2 + (xyz[:3, :1] - xyz[:2, 0]) ** 2) ** 2
     want = np.r_[weights @ chances[:2] / weights.sum(axis=1, keepdims=True), chances[2:]]
-    labels, confidence, _ = blend.count()
+    labels, confidence, *_ = blend.count()
     assert labels.tolist() == [0, 1, 1, 0]
     np.testing.assert_allclose(confidence, want.max(axis=1), rtol=1e-5)
 

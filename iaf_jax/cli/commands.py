@@ -64,10 +64,10 @@ def predict(flags: argparse.Namespace) -> None:
 
 def _submit_parts(flags: argparse.Namespace, parts: int) -> None:
     """One Slurm job for each part of the scans, each running this command."""
-    from iaf_jax.storage.run_folder import RunFolder
+    from iaf_jax.storage.weights import find_run
     from iaf_jax.sweeps import slurm
 
-    RunFolder(flags.workdir).read()  # A mistake should not wait in the queue first.
+    find_run(flags.workdir).read()  # A mistake should not wait in the queue first.
     resources, logs = slurm.parse_resources(flags.slurm), Path(flags.output).absolute() / ".slurm"
     if Path(flags.output).suffix.lower() in io.EXTENSIONS:
         raise UserError("With --slurm, --output must be a folder.")

@@ -103,7 +103,15 @@ def _parser() -> argparse.ArgumentParser:
         )
         each.add_argument("--workdir", type=_folder, metavar="RUN", help="the run folder (default: runs/CONFIG-MODEL)")
     for each in (evaluate, predict, report, export, submit):
-        each.add_argument("--workdir", type=_folder, required=True, metavar="RUN")
+        each.add_argument(
+            "--model",
+            "--workdir",
+            dest="workdir",
+            type=_folder,
+            required=True,
+            metavar="aerial|RUN",
+            help="the shipped aerial model, or a run folder",
+        )
     for each in (train, crossval, evaluate, predict, report, export, submit, sweep):
         each.add_argument(
             "--plugin", dest="plugins", action="append", default=[], metavar="FILE", help="your own code, to run first"

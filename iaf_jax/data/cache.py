@@ -20,6 +20,7 @@ from tqdm import tqdm
 from iaf_jax.data.cells import CellIndex
 from iaf_jax.data.classes import LabelMap, Legend
 from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.data.surfaces import kind_of
 from iaf_jax.errors import UserError
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.runtime.caches import cache_folder
@@ -61,6 +62,10 @@ class StoredScene:
         """The codes of the points that are kept from the network: those that are flagged, and have no class."""
         return tuple(code for code in self.flagged if code in self.code_counts and code not in self.labels.targets)
 
+    @cached_property
+    def is_indoors(self) -> bool:
+        return kind_of(self.open()) == "indoor"
+
     @property
     def hidden_size(self) -> int:
         return sum(self.code_counts[code] for code in self.hidden)
@@ -94,6 +99,16 @@ def store(source: Source) -> StoredScene:
     except Exception:  # Missing or damaged, in any way: the source has it all.
         _save(source, points_file)
         return _load(source, points_file)
+
+
+def hold(source: Source, labels: LabelMap) -> StoredScene:
+    """Reads the source into memory, for a scene that will not be wanted again."""
+    scan = source.reader(source.files, *source.arguments)
+    scene = Scene.of(scan)
+    codes, counts = np.unique(scene.points["code"], return_counts=True)
+    facts = source.name, source.files[0], len(scene), dict(zip(codes.tolist(), counts.tolist(), strict=True))
+    remarks = {key: getattr(scan, key) for key in (*_LISTS, "label_field")}
+    return StoredScene(*facts, tuple(scan.channels), **remarks, open=lambda: scene, labels=labels)
 
 
 def _save(source: Source, points_file: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -38,6 +38,7 @@ class Dataset:
     notes: list[str]  # What is missing or was repaired.
     described: bool = True  # Something says what the codes mean, which are otherwise those found.
     legends: dict[str, Legend] = field(default_factory=dict)  # By subfolder, those that say more than `classes` does.
+    endless: Callable[[int, int], Source] | None = None  # As `Listing.endless`.
 
     @property
     def labelled(self) -> list[StoredScene]:
@@ -84,7 +85,7 @@ def open_dataset(
         raise UserError(f"No training point in {data.root} has a class: they are all unlabelled or ignored.")
     channels = _usual_channels(dataset, can_drop) if data.channels is None else data.channels
     channels += (REGION,) * with_regions
-    offered = {name for scene in dataset.train for name in scene.channels}
+    offered = {name for scene in dataset.train for name in scene.channels} | set(channels if learned else ())
     required = indispensable(channels, can_drop) + tuple(name for name in channels if name not in offered)
     return _checked(replace(dataset, channels=channels), required)
 
@@ -135,7 +136,8 @@ def _read(listing: Listing, learned: tuple[int, ...], quietly: bool = False) -> 
     scenes, groups = _mapped(scenes, legends, classes)
     plain = (None, classes.legend.names)
     telling = {place: legend for place, legend in everyone.items() if place or legend.names not in plain}
-    return Dataset(scenes[:first], scenes[first:], classes, groups, (), _notes(listing, scenes), described, telling)
+    notes = _notes(listing, scenes)
+    return Dataset(scenes[:first], scenes[first:], classes, groups, (), notes, described, telling, listing.endless)
 
 
 def _mapped(scenes: list[StoredScene], legends: list[Legend], classes: Classes) -> tuple[list[StoredScene], Groups]:

@@ -43,7 +43,9 @@ def open_scenes(segmenter: Segmenter, root: str | Path | None = None) -> Dataset
         own_scans = any(
             path.suffix.lower() in _SCAN_FILES for path in (*Path(root).glob("*"), *Path(root).glob("val/*"))
         )
-        data = replace(data, root=str(root), kind="folder" if own_scans or data.kind == "generated" else data.kind)
+        data = replace(
+            data, root=str(root), kind="folder" if own_scans or data.kind in ("generated", "surveys") else data.kind
+        )
         unit, up_axis = stated_frame(data)
         data = replace(data, unit=unit or manifest.unit or "", up_axis=up_axis or manifest.up_axis or "")
     legend = manifest.legends.get("", manifest.classes.legend)
@@ -115,7 +117,7 @@ def _score_scene(
 ) -> dict[str, Any]:
     scene, board, voxel_board = stored.open().without(stored.hidden), Scoreboard(ipbm), Scoreboard(None)
     points, watcher, classes = scene.points, _RegionWatcher(stored.labels(scene.points["code"])), segmenter.classes
-    numbers, probability, _ = segmenter.label_scene(scene, protocol, [watcher] if ipbm else [])
+    numbers, probability, *_ = segmenter.label_scene(scene, protocol, [watcher] if ipbm else [])
     truth = settled(watcher.truth, numbers, len(classes), groups)
     actual, predicted, scored = np.take(classes.codes, truth), np.take(classes.codes, numbers), truth >= 0
     rgb = points["rgb"] if "rgb" in stored.channels else None

@@ -17,17 +17,18 @@ from iaf_jax.io.conventions import LAS_FLAGGED, is_las_classification
 class Keeper:
     label_field: str | None
     codes: tuple[int, ...]
-    classes: Classes
+    visible: tuple[int, ...]
     withholds: bool
     _seen: int = 0
     _kept: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # Rows and their codes.
 
     @staticmethod
-    def of(cloud: Cloud, classes: Classes, named: Sequence[int] | None) -> "Keeper":
-        """A model that has a class with one of LAS's flagged codes has given it a meaning, and decides it too."""
+    def of(cloud: Cloud, classes: Classes, named: Sequence[int] | None, standard: bool) -> "Keeper":
+        """Unless its classes are the `standard` ones, a model decides those of LAS's flagged codes that it has."""
         is_las = named is not None and is_las_classification(cloud.name, "classification")
-        codes = (*(named or ()), *(code for code in LAS_FLAGGED * is_las if code not in classes.codes))
-        return Keeper("classification" if is_las else cloud.label_field() if codes else None, codes, classes, is_las)
+        visible = tuple(code for code in classes.codes if not (standard and code in LAS_FLAGGED))
+        codes = (*(named or ()), *(code for code in LAS_FLAGGED * is_las if code not in visible))
+        return Keeper("classification" if is_las else cloud.label_field() if codes else None, codes, visible, is_las)
 
     def hide(self, chunk: Cloud, scan: RawScene) -> RawScene:
         """Takes their positions away. A class that the model knows stays in view, as context for the rest."""
@@ -40,7 +41,7 @@ class Keeper:
             return scan
         self._kept.append((first + rows, codes[rows]))
         xyz = scan.xyz.copy()
-        xyz[rows[withheld[rows] | ~np.isin(codes[rows], self.classes.codes)]] = np.nan
+        xyz[rows[withheld[rows] | ~np.isin(codes[rows], self.visible)]] = np.nan
         return scan._replace(xyz=xyz)
 
     def restore(self, result: Prediction) -> int:

@@ -22,7 +22,7 @@ from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.vetting import Reading
 from iaf_jax.io.channels import own_fields
 from iaf_jax.io.cloud import Labelling, single_columns, unused_name
-from iaf_jax.io.frame import METRES_PER_UNIT
+from iaf_jax.io.frame import unit_lengths
 from iaf_jax.io.outputs import check_replaceable
 from iaf_jax.runtime.atomic import check_room, replacing
 
@@ -60,10 +60,13 @@ def label_file(
         check_replaceable(destination, partial(_is_labelled, field=field), "Pass --overwrite to replace it.")
     check_room(destination, source.stat().st_size * (destination.suffix == source.suffix))
     stated, options = options, _with_training_frame(options, first, segmenter)
-    metres = METRES_PER_UNIT[options.unit] if options.unit else (first.frame.metres or (1.0,))[0]
+    metres, metres_up = unit_lengths(first, options.unit)
     believed = bool(stated.unit), bool(stated.up_axis or first.frame.crs), first.frame.metres is not None
     reading = Reading(metres, options.up_axis or "z", *believed) if options.check else None
-    keeper, inputs = Keeper.of(first, classes, options.keep), own_fields(segmenter.model.manifest.channels)
+    keeper, inputs = (
+        Keeper.of(first, classes, options.keep, segmenter.model.settings.eval.by_height),
+        own_fields(segmenter.model.manifest.channels),
+    )
 
     def as_input(chunk: io.Cloud) -> RawScene:
         return keeper.hide(chunk, to_raw_scene(chunk, options.unit, options.up_axis, inputs))
@@ -75,6 +78,8 @@ def label_file(
         log.info(
             "%s points of %s keep their own class, as noise, overlap, withheld or named by --keep.", f"{kept:,}", source
         )
+    if result.height_above_ground is not None:
+        result.height_above_ground /= np.float32(metres_up)  # As the file's own heights are.
     again = iter([first]) if first.total in (None, len(first)) else io.read_chunks(source, options.columns)
     labelling = Labelling(field, dict(zip(classes.codes, classes.names, strict=True)))
     if draw:  # Before the scan, whose presence says that all is done.
@@ -127,6 +132,8 @@ def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination:
 
 def _new_fields(result: Prediction, field: str, codes: tuple[int, ...]) -> dict[str, np.ndarray]:
     fields = {field: result.labels, "confidence": result.confidence}
+    if result.height_above_ground is not None:
+        fields["height_above_ground"] = result.height_above_ground
     if result.probabilities is not None:
         fields |= {f"probability_{code}": values for code, values in zip(codes, result.probabilities.T, strict=True)}
     return fields if result.features is None else fields | single_columns({"feature": result.features})

@@ -22,6 +22,7 @@ class Prediction(_Labels):
 
     probabilities: Float32[np.ndarray, "n classes"] | None = None  # The largest in each row is its `confidence`.
     features: Float32[np.ndarray, "n width"] | None = None  # What the network's classifier reads.
+    height_above_ground: Float32[np.ndarray, " n"] | None = None  # In metres, from a model that finds the ground.
 
 
 class Request(NamedTuple):

@@ -20,6 +20,7 @@ from iaf_jax.data.scale import resolution
 from iaf_jax.data.scans import informative_channels, require_channels, with_rgb8
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.errors import UserError
+from iaf_jax.inference.layering import layered
 from iaf_jax.inference.model import Model
 from iaf_jax.inference.prediction import Prediction, Request, roomy_zeros, scratch_folder
 from iaf_jax.inference.protocols import Job, Protocol
@@ -32,8 +33,7 @@ from iaf_jax.io.channels import CHANNELS, REGION, channel
 from iaf_jax.metrics.reliability import Calibration, with_confidence
 from iaf_jax.runtime.atomic import scratch_name
 from iaf_jax.settings.configs import override
-from iaf_jax.storage.checkpoints import Checkpoints
-from iaf_jax.storage.run_folder import RunFolder
+from iaf_jax.storage.weights import Weights, find_run, read_weights
 
 log = logging.getLogger(__name__)
 
@@ -65,22 +65,18 @@ class Segmenter:
         reuse: "Segmenter | None" = None,
     ) -> "Segmenter":
         """`reuse`, an earlier checkpoint of the same run, lends its compiled programs."""
-        folder = RunFolder(workdir)
+        folder = find_run(workdir)
         settings, manifest = folder.read()
         if fixed := [key for key in overrides or () if not key.startswith(_ADJUSTABLE)]:
             raise UserError(f"`{fixed[0]}` cannot be set for a trained run. These can: {', '.join(_ADJUSTABLE)}")
         settings = override(settings, overrides or {})
-        if not folder.has_checkpoint():
-            raise UserError(f"{folder.path} has no checkpoint yet. Train it first, or wait for it to save one.")
-        with Checkpoints(folder.checkpoints) as checkpoints:
-            step = checkpoints.find(settings.eval.checkpoint if step is None else step)
-            restored = checkpoints.restore_weights(step)
+        restored = read_weights(folder, settings.eval.checkpoint if step is None else step)
         stage = restored.record["stage"]
         model = reuse.model if reuse and reuse.model.stage == stage else Model.of(settings, manifest, stage)
         return Segmenter.of(model, restored)
 
     @staticmethod
-    def of(model: Model, checkpoint: Any) -> "Segmenter":
+    def of(model: Model, checkpoint: Weights) -> "Segmenter":
         record = checkpoint.record
         calibration = msgspec.convert(record.get("calibration"), Calibration | None)
         usual = msgspec.convert(record.get("usual"), Impression | None)
@@ -165,7 +161,7 @@ class Segmenter:
             weights = protocol.weights(crop)
             for watcher in (ballot.add, *watchers):
                 watcher(crop, results, weights)
-        return ballot.count()
+        return layered(ballot.count(), scene, self.classes) if protocol.settings.by_height else ballot.count()
 
     def run(self, jobs: Iterable[Job], detailed: bool = False) -> Iterator[tuple[Crop, dict[str, np.ndarray]]]:
         return self.model.run(self.variables, jobs, detailed)
@@ -192,6 +188,8 @@ class Segmenter:
         result = Prediction(np.full(count, self.classes.unlabelled_code, np.int32), np.zeros(count, np.float32))
         result.probabilities = roomy_zeros(count, len(self.classes)) if request.probabilities else None
         result.features = roomy_zeros(count, self._feature_width) if request.features else None
+        if model.settings.eval.by_height:
+            result.height_above_ground = np.full(count, np.nan, np.float32)
         if absent := [key for key in model.manifest.channels if key not in informative + model.required_channels]:
             log.info("%s has no %s, so it is labelled without.", name, " or ".join(absent))
         detail, protocol = resolution(model.cropper.metric), model.protocol(request.protocol)
@@ -234,6 +232,8 @@ class Segmenter:
         )
         if result.probabilities is not None:
             result.probabilities[rows] = with_confidence(poll.odds[own], result.confidence[rows])
+        if result.height_above_ground is not None and poll.heights is not None:
+            result.height_above_ground[rows] = poll.heights[own]
         if result.features is not None and features:
             result.features[rows] = features.means()[own]
 

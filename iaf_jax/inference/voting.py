@@ -20,6 +20,7 @@ class Poll(NamedTuple):
     numbers: Int32[np.ndarray, " n"]  # The likeliest class ...
     probability: Float32[np.ndarray, " n"]  # ... and its probability, by the network alone.
     odds: Float32[np.ndarray, "n classes"]  # In proportion to the probabilities.
+    heights: Float32[np.ndarray, " n"] | None = None  # Above the ground.
 
     @staticmethod
     def of(odds: Float32[np.ndarray, "n classes"]) -> "Poll":

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Float32, Int, Int64
 from msgspec.structs import replace
 
+from iaf_jax.data import relief
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.ground import elevation, floor_height
 from iaf_jax.data.scene import Scene, take_positions
@@ -80,9 +81,8 @@ class Cropper:
 
     @property
     def feature_width(self) -> int:
-        return (
-            sum(channel(name).width for name in self.feature_channels) + len(self.extras) + 2 * self.extras.count("xyz")
-        )
+        extras = sum({"xyz": 3, "relief": relief.WIDTH}.get(name, 1) for name in self.extras)
+        return sum(channel(name).width for name in self.feature_channels) + extras
 
     def distance(self, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " n"]:
         x, y, z = (np.abs(xyz[:, axis] - center[axis]) for axis in range(3))
@@ -140,6 +140,8 @@ class Cropper:
             crop, heights = crop.select(chosen), {name: values[chosen] for name, values in heights.items()}
         xyz = crop.xyz - crop.xyz.min(axis=0) if cropping.origin == "corner" else crop.xyz
         points, extras = scene.points.take(crop.rows), heights | {"one": np.ones(len(xyz)), "xyz": xyz}
+        if "relief" in cropping.extras:
+            extras["relief"] = relief.relief(scene, points["xyz"], self.scale)
         columns = [xyz[:, :0], *(self._encoded(name, points, rng, augment) for name in self.feature_channels)]
         columns += [extras[name].reshape(len(xyz), -1) for name in self.extras]
         features = np.nan_to_num(np.concatenate(columns, axis=1, dtype=np.float32), posinf=0, neginf=0)

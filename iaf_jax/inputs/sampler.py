@@ -1,22 +1,23 @@
 """Training crops, each a pure function of the seed and its own numbers."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from jaxtyping import Float, Int32, Int64
 from msgspec.structs import replace
 
-from iaf_jax.data.cache import StoredScene
+from iaf_jax.data.cache import StoredScene, hold
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.classes import IGNORED
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.data.scene import Scene
-from iaf_jax.data.surfaces import kind_of
 from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.inputs.examples import Example, overlaid, resampled, stacked, with_strays
 from iaf_jax.settings.schema import Settings
 
 _TRIES = 10
+_FRESH_SCENES = 64  # Of an endless data set, this many are in use at a time ...
+_CROPS_PER_FRESH_SCENE = 10  # ... and each gives about this many crops before another takes its place.
 _OCCUPANCY_GRID = np.array([31, 31, 62])
 _FEW_LABELS = 0.05  # Below this share, a list of a scene's labelled points is small, and beats drawing until one is.
 
@@ -27,7 +28,7 @@ class Sampler:
         labelled = np.array([scene.counts.sum() for scene in dataset.train])
         weights = labelled if settings.crop.scenes == "by_size" else labelled > 0
         self._chances = weights / weights.sum()
-        self._is_indoors = cache(lambda stored: kind_of(stored.open()) == "indoor")
+        self._fresh_scene = lru_cache(_FRESH_SCENES + 4)(self._make_scene)
         self._labelled_rows = cache(lambda stored: np.flatnonzero(_labels(stored, stored.open()) != IGNORED))
 
     def example(self, step: int, position: int, attempt: int = 0) -> Example:
@@ -36,19 +37,26 @@ class Sampler:
         def happens(chance: float) -> bool:
             return chance > 0 and rng.random() < chance
 
-        stored = self._scene(rng)
-        sloping = happens(augment.slope) and not self._is_indoors(stored)
+        stored = self._scene(step, rng)
+        sloping = happens(augment.slope) and not stored.is_indoors
         example = self._draw(stored, rng, sloping)
-        if happens(augment.storeys) and self._is_indoors(stored):
-            example = stacked(example, self._draw(self._scene(rng), rng), self._cropper, rng)
+        if happens(augment.storeys) and stored.is_indoors:
+            example = stacked(example, self._draw(self._scene(step, rng), rng), self._cropper, rng)
         elif not sloping and happens(augment.mix):  # Two hillsides would cut through each other.
-            example = overlaid(example, self._draw(self._scene(rng), rng), self._cropper)
+            example = overlaid(example, self._draw(self._scene(step, rng), rng), self._cropper)
         rough = resampled(example, self._cropper, rng) if happens(augment.density) else example
         rough = with_strays(rough, rng) if happens(augment.strays) else rough
         return rough if (rough.labels != IGNORED).any() else example
 
-    def _scene(self, rng: np.random.Generator) -> StoredScene:
+    def _scene(self, step: int, rng: np.random.Generator) -> StoredScene:
+        if self._dataset.endless:
+            oldest = step * self._settings.train.batch_size // _CROPS_PER_FRESH_SCENE
+            return self._fresh_scene(oldest + int(rng.integers(_FRESH_SCENES)))
         return self._dataset.train[rng.choice(len(self._chances), p=self._chances)]
+
+    def _make_scene(self, number: int) -> StoredScene:
+        assert self._dataset.endless
+        return hold(self._dataset.endless(self._settings.seed, number), self._dataset.train[0].labels)
 
     def _draw(self, stored: StoredScene, rng: np.random.Generator, sloping: bool = False) -> Example:
         augment, cropper, scene = replace(self._settings.augment, slope=float(sloping)), self._cropper, stored.open()

@@ -1,8 +1,32 @@
 """The class codes to which file formats give a meaning of their own."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from pathlib import Path
 
+
+class Asprs(IntEnum):
+    """The standard classes of LAS files that airborne surveys use most."""
+
+    UNCLASSIFIED = 1
+    GROUND = 2
+    LOW_VEGETATION = 3
+    MEDIUM_VEGETATION = 4
+    HIGH_VEGETATION = 5
+    BUILDING = 6
+    LOW_NOISE = 7
+    WATER = 9
+    WIRE = 14
+    BRIDGE = 17
+    HIGH_NOISE = 18
+
+    @property
+    def title(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+VEGETATION = (Asprs.LOW_VEGETATION, Asprs.MEDIUM_VEGETATION, Asprs.HIGH_VEGETATION)
+VEGETATION_BORDERS = (0.5, 2.0)  # Between the three, in metres above the ground. The standard sets none.
 LAS_FLAGGED = (7, 12, 18)  # Low noise, overlap and high noise.
 
 

@@ -21,6 +21,11 @@ def turn_upright(vectors: Float[np.ndarray, "n 3"], up_axis: str) -> Float[np.nd
     return vectors[:, ["xyz".index(axis) for axis in recipe[1::2]]] * [1 if sign == "+" else -1 for sign in recipe[::2]]
 
 
+def unit_lengths(cloud: Cloud, unit: str | None) -> tuple[float, float]:
+    """The metres in a unit, across and up."""
+    return (METRES_PER_UNIT[unit], METRES_PER_UNIT[unit]) if unit else cloud.frame.metres or (1.0, 1.0)
+
+
 def to_metres(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Float64[np.ndarray, "n 3"]:
     """Uses `unit` if it is given, then what the file states, and otherwise takes the coordinates for metres."""
     if unit is not None and unit not in METRES_PER_UNIT:
@@ -31,7 +36,7 @@ def to_metres(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Floa
             f"{cloud.name} is in degrees or Earth-centred, so its axes are not lengths with z up. Reproject it to a "
             "projected CRS such as UTM (with PDAL, las2las or QGIS), or pass --unit if they really are lengths."
         )
-    across, up = (METRES_PER_UNIT[unit],) * 2 if unit else frame.metres or (1, 1)
+    across, up = unit_lengths(cloud, unit)
     if (absurd := np.abs(xyz) > _FARTHEST).any():  # A no-data value, such as the lowest float.
         xyz = np.where(absurd, np.nan, xyz)
     xyz = turn_upright(xyz, up_axis)

@@ -66,7 +66,7 @@ def inspect_scene(segmenter: Segmenter, stored: StoredScene, groups: Groups) -> 
     rgb = scene.points["rgb"] if "rgb" in stored.channels else None
     shown, hiding = cutaway(xyz)
     watcher = _Watcher(np.median(xyz[shown & ~hiding], axis=0), xyz)
-    predicted, probability, _ = segmenter.label_scene(
+    predicted, probability, *_ = segmenter.label_scene(
         scene, segmenter.model.protocol("coverage"), [watcher], detailed=True
     )
     truth = settled(stored.labels(scene.points["code"]), predicted, len(names), groups)

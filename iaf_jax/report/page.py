@@ -20,6 +20,7 @@ from iaf_jax.report.published import published_scores
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.storage.logs import read_rows
 from iaf_jax.storage.run_folder import RunFolder
+from iaf_jax.storage.weights import find_run, is_shipped
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,11 @@ class _Run:
 
 def write_report(workdir: Path, compare: Path | None = None, data: Path | None = None, scenes: int = 6) -> Path:
     """Shows the run's `scenes` worst scenes in 3D. Without its data, the rest of a finished run's report remains."""
-    folders = [RunFolder(path) for path in (workdir, compare) if path]
+    folders = [find_run(path) for path in (workdir, compare) if path]
+    if is_shipped(folders[0]):
+        raise UserError(
+            f"A report is about a run of yours. To score `{workdir}`, use: eval --model={workdir} --data=DIR"
+        )
     segmenters = [Segmenter.load(folder.path) for folder in folders]
     if segmenters[0].classes.codes != segmenters[-1].classes.codes:
         raise UserError(f"{workdir} and {compare} have different classes, so they cannot be compared.")

@@ -31,11 +31,14 @@ def base_config(model: str, recipe: str = "s3dis") -> ConfigDict:
     return ConfigDict(to_plain(preset(model, recipe)), type_safe=False)
 
 
+def _shipped_configs() -> dict[str, Path]:
+    folders = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
+    return {path.stem: path for folder in reversed(folders) for path in sorted(folder.glob("*.py"))}
+
+
 def find_config(name: str) -> Path:
     """A config file by its path, or a shipped one by its bare name."""
-    folders = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
-    shipped = {path.stem: path for folder in reversed(folders) for path in sorted(folder.glob("*.py"))}
-    if name in shipped:
+    if name in (shipped := _shipped_configs()):
         return shipped[name]
     if Path(name).is_file():
         return Path(name)
@@ -54,7 +57,8 @@ def load_settings(spec: str, overrides: Mapping[str, Any] | None = None) -> Sett
     path = find_config(name)
     with blamed_on(f"{path} must define get_config(model), returning a ConfigDict, but"):
         values = run_file(path).get_config(*filter(None, [model])).to_dict()
-    return override(from_plain(values, str(path)), overrides or {})
+    is_open = not model and path.resolve() in _shipped_configs().values()
+    return override(replace(from_plain(values, str(path)), open_config=path.stem * is_open), overrides or {})
 
 
 def from_plain(values: dict[str, Any], origin: str = "The config") -> Settings:
@@ -95,7 +99,7 @@ def with_values(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     for key, value in changes.items():
         *sections, leaf = key.split(".")
         reduce(getitem, sections, values)[leaf] = value
-    return replace(from_plain(values), chosen=settings.chosen)
+    return replace(from_plain(values), chosen=settings.chosen, open_config=settings.open_config)
 
 
 def _parse(text: str, current: Any) -> Any:

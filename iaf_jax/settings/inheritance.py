@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from iaf_jax.settings.configs import LIMITS, with_values
+from msgspec.structs import replace
+
+from iaf_jax.settings.configs import LIMITS, load_settings, with_values
 from iaf_jax.settings.presets import has_preset, preset
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
 
@@ -12,6 +14,18 @@ _RECIPE = (
     *(f"train.{key}" for key in ("label_smoothing", "focal", "cross_entropy", "dice", "lovasz", "own_loss")),
     *("train.class_balance", "train.unbiased"),
 )
+
+
+def with_model(settings: Settings, name: str) -> Settings:
+    """Puts this model in the place of a config's default one, and keeps whatever the user changed."""
+    if not settings.open_config or name == settings.name or not has_preset(name):
+        return settings
+    default, adopted, keys = (*(load_settings(settings.open_config + end) for end in ("", f":{name}")), _keys(settings))
+    said = differences(settings, default) | {key: keys[key] for key in settings.chosen}
+    said, known = _backbone_keys(said, adopted) if adopted.joint else said, _keys(adopted)
+    if not said.keys() <= known.keys():  # They are the default model's, which was then meant.
+        return settings
+    return replace(with_values(adopted, said), chosen=tuple(sorted(said)))
 
 
 def as_resumed(settings: Settings, stored: Settings) -> Settings:

@@ -37,7 +37,7 @@ class Cropping(Section, frozen=True):
     keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
     replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
     origin: Literal["mean", "floor", "corner"] = "mean"
-    extras: tuple[Literal["one", "height", "elevation", "xyz"], ...] = ()  # Features besides the channels.
+    extras: tuple[Literal["one", "height", "elevation", "relief", "xyz"], ...] = ()  # Features besides the channels.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
     min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
     min_occupied: Share = 0.0  # ... and this share of a 31 x 31 x 62 grid occupied.
@@ -144,6 +144,7 @@ class Eval(Section, frozen=True):
     sphere_votes: Count = 10  # The same for the spheres protocol.
     fill: Count | None = None  # Each point reads this many nearest points that the network saw. None: by protocol.
     augmentations: Count = 1  # Passes over each scene. All but the first are turned and scaled as in training.
+    by_height: bool = False  # Settle ASPRS ground and vegetation by the height above the ground, and write that too.
     ipbm: Ipbm = Ipbm()
     memory_gb: Positive = 1.5  # For a scan's points while it is labelled. A larger scan is tiled.
     accuracy_voxel: Positive | None = None  # Also report the accuracy over voxels of this size.
@@ -166,7 +167,8 @@ class Settings(Section, frozen=True, kw_only=True):
     geometry: Literal["auto", "host", "device"] = (
         "auto"  # Where searches run. auto: on the host if there is only a CPU.
     )
-    chosen: tuple[str, ...] = ()  # The keys that overrides have named. It is not itself a key.
+    chosen: tuple[str, ...] = ()  # The keys that overrides have named. It is not itself a key, nor is the next.
+    open_config: str = ""  # The shipped config that these come from, if nobody named its model.
 
     def __post_init__(self) -> None:
         if isinstance(self.model, RegionOptions) != (self.joint is not None):
@@ -202,7 +204,7 @@ class Settings(Section, frozen=True, kw_only=True):
 
 
 def to_plain(section: Section) -> dict[str, Any]:
-    return {key: value for key, value in msgspec.to_builtins(section).items() if key != "chosen"}
+    return {key: value for key, value in msgspec.to_builtins(section).items() if key not in ("chosen", "open_config")}
 
 
 def checked(values: dict[str, Any], section: type[T], origin: str, prefix: str = "") -> T:

@@ -16,7 +16,7 @@ from iaf_jax.settings.schema import Settings
 from iaf_jax.storage.run_folder import Manifest
 
 _STEP = 2**40  # Far past any run's steps.
-_cropS_PER_BUCKET = 48
+_CROPS_PER_BUCKET = 48
 _MOST_SCENES = 64
 _SURFACES = 3  # Over each place in a room. A window with more, or with more rows than the next, is split.
 _MOST_WINDOW_ROWS = 300_000
@@ -37,7 +37,7 @@ def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Ma
         jobs = islice(model.protocol().plan(scene.open()), 4)
         return [sizes(crop.nearest(2 * cropping.points).xyz) for job in jobs for crop in job()[:2]]
 
-    training = calibrate(list(prefetch(training_sizes, range(_cropS_PER_BUCKET * most))), most)
+    training = calibrate(list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
     if settings.eval.window and cropping.voxel:
         rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / cropping.voxel) ** 2)
         return replace(

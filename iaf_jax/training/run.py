@@ -17,9 +17,11 @@ from iaf_jax.errors import UserError
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.io.channels import REGION, own_fields
 from iaf_jax.runtime.atomic import write_json
-from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences
+from iaf_jax.settings.configs import with_values
+from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences, with_model
 from iaf_jax.settings.schema import Settings, to_plain
 from iaf_jax.storage.run_folder import Manifest, RunFolder
+from iaf_jax.storage.weights import find_run
 from iaf_jax.training.callbacks import Callback, all_callbacks
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ def train_and_evaluate(
     root = str(Path(settings.data.root).expanduser().absolute())
     settings = replace(settings, data=replace(settings.data, root=root))
     if settings.joint and settings.joint.backbone_run and not folder.has_checkpoint():
-        _check_backbone_run(RunFolder(settings.joint.backbone_run), settings, manifest)
+        _check_backbone_run(find_run(settings.joint.backbone_run), settings, manifest)
     from iaf_jax.runtime import cluster  # These import JAX, which importing this module must not.
     from iaf_jax.training.ladders import with_ladders
     from iaf_jax.training.losses import find_loss
@@ -76,8 +78,14 @@ def _donor(settings: Settings) -> str:
 def _with_inheritance(settings: Settings, folder: RunFolder) -> Settings:
     if not (resuming := folder.has_checkpoint()) and not _donor(settings):
         return settings
-    earlier = folder if resuming else RunFolder(_donor(settings))
-    inherited = (as_resumed if resuming else as_fine_tuned)(settings, earlier.read()[0])
+    earlier = folder if resuming else find_run(_donor(settings))
+    theirs = earlier.read()[0]
+    if settings.train.init_from:
+        if settings.name != (settings := with_model(settings, theirs.name)).name:
+            log.info("The model is %s, as in %s.", settings.name, earlier.path.name)
+        if RunFolder(settings.train.init_from).path == folder.path:  # The new run takes a shipped model's name.
+            settings = with_values(settings, {"train.init_from": str(earlier.path)})
+    inherited = (as_resumed if resuming else as_fine_tuned)(settings, theirs)
     if taken := differences(inherited, settings):
         log.info("As in %s: %s.", earlier.path, ", ".join(f"{key}={value}" for key, value in taken.items()))
     return inherited
@@ -87,7 +95,7 @@ def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     """Opens the data and works out what the config leaves open. Earlier weights must go on reading what they read."""
     data, trained_on, scales, learned = settings.data, {}, {}, tuple[int, ...]()
     if earlier := folder.path if (resuming := folder.has_checkpoint()) else _donor(settings):
-        theirs = RunFolder(earlier).read()[1]
+        theirs = find_run(earlier).read()[1]
         channels = tuple(name for name in theirs.channels if name != REGION)
         channels = channels if data.channels is None else data.channels
         data = replace(data, channels=channels, scale=data.scale or theirs.scale)

@@ -17,6 +17,7 @@ from iaf_jax.settings.schema import Settings
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import Manifest, RunFolder
+from iaf_jax.storage.weights import Weights
 from iaf_jax.training.callbacks import Callback
 from iaf_jax.training.loop import Context, Trainer
 from iaf_jax.training.progress import TICKS, Progress
@@ -67,7 +68,7 @@ def run_stages(
                 assert state is not None
                 Trainer(context, model_of("final"), state, (boundary, TICKS)).run()
         chosen = checkpoints.restore_weights(checkpoints.find(settings.eval.checkpoint))
-    segmenter = Segmenter.of(model_of("final"), chosen)
+    segmenter = Segmenter.of(model_of("final"), Weights(chosen.variables, chosen.record))
     return (score_scenes(segmenter, dataset) if evaluate else {}) | {
         "model": settings.name,
         "parameters": count_parameters(segmenter.variables),

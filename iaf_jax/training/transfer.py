@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from iaf_jax.data.classes import Classes
 from iaf_jax.errors import UserError
 from iaf_jax.inference.model import Model
 from iaf_jax.inference.segmenter import Segmenter
@@ -17,20 +18,39 @@ log = logging.getLogger(__name__)
 
 
 def borrow_weights(model: Model, fresh: Any, run: str) -> Any:
-    """Takes every array that fits. Those that depend on the classes stay fresh, unless the classes are the same."""
+    """Takes every array that fits. Of those that depend on the classes, it takes the classes that both have."""
     donor, own = Segmenter.load(run), flatten_dict(fresh)
     learned = flatten_dict(donor.variables)
     if donor.model.settings.joint and not model.settings.joint:
         learned = {(path[0], *path[2:]): x for path, x in learned.items() if path[1] == "backbone"}
-    if donor.classes.codes != model.classes.codes or donor.classes.names != model.classes.names:
+    shared = _shared_classes(donor.classes, model.classes)
+    if shared != dict(enumerate(range(len(donor.classes)))) or len(shared) < len(model.classes):
         wider = build_network(model.settings.model, len(model.classes) + 1)
         shapes = flatten_dict(jax.eval_shape(partial(initial_variables, wider), model.batcher.template(), 0))
-        learned = {path: x for path, x in learned.items() if path in own and shapes[path].shape == own[path].shape}
+        for path in learned.keys() & own.keys():
+            if shapes[path].shape != own[path].shape:
+                theirs = learned.pop(path)
+                if shared and (theirs.shape[:-1], len(model.classes)) == (own[path].shape[:-1], own[path].shape[-1]):
+                    learned[path] = own[path].at[..., list(shared)].set(theirs[..., list(shared.values())])
     taken = {path: x for path, x in learned.items() if path in own and x.shape == own[path].shape}
     if 2 * len(taken) < len(own):
         raise UserError(
             f"{run} is a {donor.model.settings.name}, whose weights do not fit {model.settings.name}. "
             "Use the same model."
         )
-    log.info("Took %d of %d arrays from %s.", len(taken), len(own), run)
+    layers = dict.fromkeys("/".join(path[1:-1]) for path in own if path not in taken)
+    classes = [f"the class `{name}`" for number, name in enumerate(model.classes.names) if number not in shared]
+    afresh = ", ".join([*classes, *layers]) or "nothing"
+    log.info("Took %d of %d arrays from %s. Starting afresh: %s.", len(taken), len(own), run, afresh)
     return unflatten_dict(own | taken)
+
+
+def _shared_classes(theirs: Classes, own: Classes) -> dict[int, int]:
+    """For each class's number, the donor's. Classes meet by name, and one with no name by its code."""
+    names, codes, shared = [name.casefold() for name in theirs.names], theirs.codes, {}
+    for number, (code, name) in enumerate(zip(own.codes, own.names, strict=True)):
+        if name.casefold() in names:
+            shared[number] = names.index(name.casefold())
+        elif code in codes and str(code) in (name, names[codes.index(code)]):
+            shared[number] = codes.index(code)
+    return shared

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from iaf_jax.data.datasets import folder, rooms, s3dis, scannet
+from iaf_jax.data.datasets import folder, rooms, s3dis, scannet, surveys
 from iaf_jax.data.datasets.listing import Listing
 from iaf_jax.errors import UserError
 from iaf_jax.settings.schema import Data
@@ -15,6 +15,7 @@ KINDS: dict[str, Callable[[Data], Listing]] = {
     "scannet": scannet.list_scans,
     "folder": folder.list_scans,
     "generated": rooms.list_generated,
+    "surveys": surveys.list_surveys,
 }
 
 

@@ -16,3 +16,5 @@ class Listing(NamedTuple):
     notes: Sequence[str] = ()
     place_of: Callable[[str], str] = str  # Scans of one place must stay on one side of a split.
     local_legends: Mapping[str, Legend] = {}  # By subfolder, those that its sources have instead.
+    # By seed and number, training scenes without end, of which `train` is only a sample.
+    endless: Callable[[int, int], Source] | None = None

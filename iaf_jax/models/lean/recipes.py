@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate
 from iaf_jax.settings.networks import NetworkOptions, check_levels
 from iaf_jax.settings.registry import Recipe
-from iaf_jax.settings.schema import Augment, Cropping, Eval, Optimizer, Settings, Train
+from iaf_jax.settings.schema import Augment, Cropping, Eval, Ipbm, Optimizer, Settings, Train
 
 
 class LeanOptions(NetworkOptions, frozen=True):
@@ -86,8 +86,27 @@ def _for_a_gpu(scannet: bool) -> Settings:
     )
 
 
+def _for_the_air(_: str) -> Settings:
+    """Its lengths are those of airborne surveys, whatever their density."""
+    small = _for_a_cpu()
+    model = LeanOptions(
+        voxel=0.5, widths=(32, 64, 64, 96, 128), blocks=(1, 2, 2, 2, 4), neighbors=small.model.neighbors
+    )
+    return replace(
+        small,
+        model=model,
+        crop=replace(
+            small.crop, size=88.0, voxel=model.voxel, points=8192, origin="mean", extras=("relief",), buckets=4
+        ),
+        augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.25),
+        optimizer=replace(small.optimizer, rate=0.003, momentum=0.95, warmup=0.02, weight_decay=0.05, clip_norm=3.0),
+        train=replace(small.train, batch_size=1, label_smoothing=0.02, class_balance=0.3, dice=0),
+        eval=Eval(paper="whole", window=128.0, ipbm=Ipbm(enabled=False)),
+    )
+
+
 RECIPES: dict[str, Recipe] = {
     name + size: partial(_recipe, small=bool(size), with_iaf=name == "lean_iaf")
     for name in ("lean", "lean_iaf")
     for size in ("", "_small")
-}
+} | {"lean_aerial": _for_the_air}
