@@ -29,6 +29,7 @@ Work = tuple[Callable, tuple]  # A function and its arguments.
 
 # By kernel, the work in which it is likeliest to count.
 _USES = {
+    "rowwise": ("lean_small inference", "lean_small training"),
     "search": ("knn", "fps"),
     "ranking": ("top_k",),
     "attention": ("attention",),

@@ -1,5 +1,6 @@
 """A cloud made ready for cropping."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,14 @@ class RawScene(NamedTuple):
     flagged: tuple[int, ...] = ()  # The like, for points that the network should not even see, such as noise.
     label_rivals: tuple[str, ...] = ()  # Other fields that could as well be the labels.
     label_field: str = ""  # Where the codes were found, if the file had a choice.
+
+    @staticmethod
+    def joined(parts: Iterable["RawScene"]) -> "RawScene":
+        """Their positions and channels."""
+        if len(scans := list(parts)) == 1:
+            return scans[0]
+        channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
+        return RawScene(np.concatenate([scan.xyz.T for scan in scans], axis=1).T, channels)
 
     def select(self, rows: np.ndarray | slice) -> "RawScene":
         channels = {name: values[rows] for name, values in self.channels.items()}

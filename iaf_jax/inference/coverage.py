@@ -9,7 +9,6 @@ from iaf_jax.data.cells import CellIndex, cell_centers, cell_hash, cell_of, grou
 from iaf_jax.inputs.crops import Cropper
 
 MIDDLE = {"column": 0.75, "sphere": 0.7}  # The share of a crop's reach inside which a point has context on all sides.
-WINDOW_WITH_MARGIN = 1.25
 _MARKERS_PER_SIDE = 12
 
 

@@ -10,7 +10,9 @@ from iaf_jax.host.compiling import kernel
 from iaf_jax.inference.voting import Poll
 from iaf_jax.io.conventions import VEGETATION, VEGETATION_BORDERS, Asprs
 
-_LIMITS = np.array([0.2, 0.3, 3.0, 0.1])
+# In metres above the ground. The surface's own doubt lowers these two limits, and raises the ground's.
+_TURF = 0.25  # A plant below this is ground.
+_FOOT = 0.15  # So is a wall or a car below this.
 
 
 def layered(poll: Poll, scene: Scene, classes: Classes) -> Poll:
@@ -22,19 +24,13 @@ def layered(poll: Poll, scene: Scene, classes: Classes) -> Poll:
         scene.points["xyz"], (poll.numbers == columns[0]) & (poll.probability > 0), scene.origin
     )
     standing = np.flatnonzero(np.isin(classes.codes, (Asprs.UNCLASSIFIED, Asprs.BUILDING)))
-    _move_odds(poll.odds, *heights, columns, standing, VEGETATION_BORDERS, _LIMITS)
+    _move_odds(poll.odds, *heights, columns, standing, VEGETATION_BORDERS)
     return Poll.of(poll.odds)._replace(heights=heights.above)
 
 
 @kernel
 def _move_odds(
-    odds: np.ndarray,
-    above: np.ndarray,
-    doubt: np.ndarray,
-    columns: tuple,
-    standing: np.ndarray,
-    borders: tuple,
-    limits: np.ndarray,
+    odds: np.ndarray, above: np.ndarray, doubt: np.ndarray, columns: tuple, standing: np.ndarray, borders: tuple
 ) -> None:
     ground, low, medium, high = columns
     for row, height in enumerate(above):
@@ -43,11 +39,11 @@ def _move_odds(
         plants = odds[row, low] + odds[row, medium] + odds[row, high]
         odds[row, low] = odds[row, medium] = odds[row, high] = 0
         layer = low if height < borders[0] else medium if height < borders[1] else high
-        odds[row, ground if height < limits[0] - doubt[row] else layer] += plants
-        if height < limits[3] - doubt[row]:
+        odds[row, ground if height < _TURF - doubt[row] else layer] += plants
+        if height < _FOOT - doubt[row]:
             for column in standing:
                 odds[row, ground], odds[row, column] = odds[row, ground] + odds[row, column], 0
-        elif height > limits[1] + limits[2] * doubt[row]:  # It shares a voxel with the ground, and no more.
+        elif height > _TURF + 2 * doubt[row]:  # It shares a voxel with the ground, and no more.
             best = layer
             for column in standing:
                 best = column if odds[row, column] > odds[row, best] else best

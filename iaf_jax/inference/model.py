@@ -1,8 +1,8 @@
 """A network with its cropping and batching, and no weights."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
@@ -15,7 +15,7 @@ from iaf_jax.errors import UserError
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.protocols import PAPERS, Coverage, Job, Protocol, Windows
 from iaf_jax.inputs.batches import Batch, Batcher
-from iaf_jax.inputs.buckets import Bucket, smallest_fitting
+from iaf_jax.inputs.buckets import Bucket, Picker, smallest_fitting
 from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.io.channels import indispensable
 from iaf_jax.models import Network, build_network
@@ -38,6 +38,7 @@ class Model:
     cropper: Cropper
     batcher: Batcher
     required_channels: tuple[str, ...]
+    _waste: Counter[Bucket] = field(default_factory=Counter)
 
     @staticmethod
     def of(settings: Settings, manifest: Manifest, stage: str = "final") -> "Model":
@@ -73,9 +74,10 @@ class Model:
         """Each crop, with what `forward` makes of it. Crops of one bucket are batched over the devices."""
         usual = 1 if on_cpu() else jax.local_device_count() * max(1, 65_536 // self.manifest.inference_ladder[-1][0])
         size = devices.round_up_to_devices(self.settings.eval.batch_size or usual)
+        prepare = partial(self.prepare, pick=Picker(self.manifest.inference_ladder, self._waste))
         started: Iterator[tuple[list[Crop], Any]] = (
             (crops, self._forward(detailed)(variables, devices.deal(self.batcher.stack(clouds, size))))
-            for crops, clouds in _by_bucket(chain.from_iterable(prefetch(self.prepare, jobs)), size)
+            for crops, clouds in _by_bucket(chain.from_iterable(prefetch(prepare, jobs)), size)
         )
         # Each batch is started before the last one's results are read, so that the device works while votes are added.
         end: tuple[list[Crop], Any] = ([], None)
@@ -84,18 +86,19 @@ class Model:
             for number, crop in enumerate(crops):
                 yield crop, {name: values[number] for name, values in results.items()}
 
-    def prepare(self, job: Job) -> list[tuple[Crop, Batch]]:
-        return [fitted for crop in job() for fitted in self._fit(crop)]
+    def prepare(self, job: Job, pick: Picker | None = None) -> list[tuple[Crop, Batch]]:
+        choose = pick or partial(smallest_fitting, self.manifest.inference_ladder)
+        return [fitted for crop in job() for fitted in self._fit(crop, choose)]
 
     @cached_property
     def _forward(self) -> Callable[[bool], Callable[..., Any]]:
         label = partial(forward, self.network, neighbors=bool(self.settings.eval.window))
         return cache(lambda detailed: devices.map_forward(partial(label, detailed=detailed)))
 
-    def _fit(self, crop: Crop) -> Iterator[tuple[Crop, Batch]]:
-        """Pads a crop to the smallest bucket that holds it, or splits it in overlapping halves until one does."""
+    def _fit(self, crop: Crop, pick: Callable[[Bucket], Bucket | None]) -> Iterator[tuple[Crop, Batch]]:
+        """Pads a crop to a bucket that holds it, or splits it in overlapping halves until one does."""
         survey = self.batcher.survey(crop.xyz)
-        if bucket := smallest_fitting(self.manifest.inference_ladder, survey.sizes):
+        if bucket := pick(survey.sizes):
             yield crop, self.batcher.pad(crop.xyz, crop.features, bucket, regions=crop.regions, survey=survey)
             return
         # Heights count for half, as what lies above a point says more than what lies beside it. A tower still splits.
@@ -103,7 +106,7 @@ class Model:
         along = np.argsort(crop.xyz[:, spread.argmax()], kind="stable")
         half = min(len(along) - 1, int(np.ceil(0.6 * len(along))))
         for part in (along[:half], along[-half:]):
-            yield from self._fit(crop.select(np.sort(part)))
+            yield from self._fit(crop.select(np.sort(part)), pick)
 
 
 def _by_bucket(prepared: Iterable[tuple[Crop, Batch]], size: int) -> Iterator[tuple[list[Crop], list[Batch]]]:

@@ -15,7 +15,7 @@ from iaf_jax.data.scale import resolution
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
 from iaf_jax.inference.blending import Blend
-from iaf_jax.inference.coverage import MIDDLE, WINDOW_WITH_MARGIN, Visit, cover, window_centers
+from iaf_jax.inference.coverage import MIDDLE, Visit, cover, window_centers
 from iaf_jax.inference.voting import Ballot, Votes
 from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.settings.schema import Augment, Eval
@@ -138,7 +138,7 @@ class Windows(Protocol):
     @property
     def context(self) -> tuple[float, float]:
         """A whole window may not fit in memory. Small cells let a dense scan's tiles cut windows short."""
-        return self._side / 16, WINDOW_WITH_MARGIN * self._side
+        return self._side / 16, self._side * (1 + 2 * self.settings.margin)
 
     @property
     def details(self) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class Windows(Protocol):
         return self.settings.window * self.cropper.scale
 
     def _window(self, scene: Scene, center: Float[np.ndarray, " 3"]) -> list[Crop]:
-        rows = scene.column(center, WINDOW_WITH_MARGIN * self._side)
+        rows = scene.column(center, self._side * (1 + 2 * self.settings.margin))
         return [self._cut(scene, rows, center, self._rng(0), limit=False)]
 
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -130,14 +130,19 @@ class Segmenter:
             for chunk in chunks
             for start in range(0, max(len(chunk.xyz), 1), CHUNK_POINTS)
         )
-        head = list(islice(parts, 2))
-        require_channels(self.model.required_channels, tuple(head[0].channels), name)
-        if len(head) == 1 and (count := len(head[0].xyz)) <= most:
-            whole = Tile(with_rgb8(head[0]), np.arange(count), np.ones(count, bool))
-            return self._label_tiles([whole], count, informative_channels(head[0]), name, request, reading)
+        reach, ideal_margin = self.model.protocol(request.protocol).context
+        head, count, room = [], 0, most * (2 if ideal_margin else 1)  # A tile and its margin may fill as much.
+        for part in parts:
+            require_channels(self.model.required_channels, tuple(part.channels), name)
+            head.append(part)
+            if (count := count + len(part.xyz)) > room:
+                break
+        else:
+            informative = tuple({key for part in head for key in informative_channels(part)})
+            whole = Tile(with_rgb8(RawScene.joined(_drained(head))), np.arange(count), np.ones(count, bool))
+            return self._label_tiles([whole], count, informative, name, request, reading)
         with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=scratch_folder()) as scratch:
-            reach, ideal_margin = self.model.protocol(request.protocol).context
-            spilled = SpilledScan(chain(head, parts), reach, Path(scratch))
+            spilled = SpilledScan(chain(_drained(head), parts), reach, Path(scratch))
             tiles = spilled.tiles(most, ideal_margin)
             return self._label_tiles(tiles, spilled.count, tuple(spilled.informative), name, request, reading)
 
@@ -251,3 +256,9 @@ class Segmenter:
         crops = self.run(partial(cut_around, number) for number in range(_PROBES))
         scores = np.concatenate([results["log_probabilities"][: len(crop.rows)] for crop, results in crops])
         return experience.impression(scores.argmax(axis=1), np.exp(scores.max(axis=1)))
+
+
+def _drained(parts: list[RawScene]) -> Iterator[RawScene]:
+    """Each is let go of as it is handed on."""
+    while parts:
+        yield parts.pop(0)

@@ -10,7 +10,7 @@ from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
 
 # How a network reads and learns. The data, the limits and the logging belong to the new run.
 _RECIPE = (
-    *("model.", "crop.", "augment.", "optimizer.", "joint.augment.", "joint.optimizer.", "eval.window"),
+    *("model.", "crop.", "augment.", "optimizer.", "joint.augment.", "joint.optimizer.", "eval.window", "eval.margin"),
     *(f"train.{key}" for key in ("label_smoothing", "focal", "cross_entropy", "dice", "lovasz", "own_loss")),
     *("train.class_balance", "train.unbiased"),
 )

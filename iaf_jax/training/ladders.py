@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.dataset import Dataset
-from iaf_jax.inference.coverage import WINDOW_WITH_MARGIN
 from iaf_jax.inference.model import Model
-from iaf_jax.inputs.buckets import Bucket, calibrate, multiples
+from iaf_jax.inputs.buckets import Bucket, calibrate, for_any_density, multiples
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.runtime.threads import prefetch
 from iaf_jax.settings.schema import Settings
@@ -37,12 +36,12 @@ def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Ma
         jobs = islice(model.protocol().plan(scene.open()), 4)
         return [sizes(crop.nearest(2 * cropping.points).xyz) for job in jobs for crop in job()[:2]]
 
-    training = calibrate(list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
+    training = calibrate(drawn := list(prefetch(training_sizes, range(_CROPS_PER_BUCKET * most))), most)
     if settings.eval.window and cropping.voxel:
-        rows = min(_MOST_WINDOW_ROWS, _SURFACES * (WINDOW_WITH_MARGIN * settings.eval.window / cropping.voxel) ** 2)
-        return replace(
-            manifest, training_ladder=training, inference_ladder=multiples(training[-1], rows / training[-1][0])
-        )
+        side = (1 + 2 * settings.eval.margin) * settings.eval.window / cropping.voxel
+        rows = min(_MOST_WINDOW_ROWS, _SURFACES * side**2)
+        inference = multiples(training[0], rows / training[0][0]) if most == 1 else for_any_density(drawn, rows)
+        return replace(manifest, training_ladder=training, inference_ladder=inference)
     scenes = dataset.validation or dataset.labelled
     scenes = scenes[:: -(-len(scenes) // _MOST_SCENES)]
     sample = [bucket for buckets in prefetch(inference_sizes, scenes) for bucket in buckets]
