@@ -2,11 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow test-newest lint bench
+.PHONY: demo aerial test test-slow test-newest lint bench
 
 demo: .venv/installed
+	$(BIN)/iaf-jax simulate --seed=0 --output=runs/demo-survey/scan.laz --overwrite
+	$(BIN)/iaf-jax predict --model=aerial --output=runs/demo-survey/labelled.laz --picture runs/demo-survey/scan.laz
 	$(BIN)/iaf-jax --config=demo --workdir=runs/demo
 	$(BIN)/iaf-jax predict --workdir=runs/demo --output=runs/demo/labelled.ply --picture runs/demo-rooms/val/room_0.ply
+
+# Rebuilds the shipped aerial model from its seed. It resumes if it is stopped.
+aerial: .venv/installed
+	$(BIN)/iaf-jax --config=aerial --workdir=runs/aerial
+	$(BIN)/python -c 'from iaf_jax.storage.weights import ship; ship("runs/aerial", "aerial")'
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"

@@ -16,6 +16,7 @@ from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.settings.presets import preset
 from iaf_jax.settings.schema import Cropping, Data
+from tests import sites
 from tests.helpers import REPOSITORY, train_arguments, write_scan
 
 _rng = np.random.default_rng(0)
@@ -117,4 +118,7 @@ def test_an_installed_wheel_trains_predicts_and_reports_outside_the_checkout(roo
     subprocess.check_call([*command, "predict", "--workdir=run", "--output=out.laz", rooms / "val/room_0.ply"])
     subprocess.check_call([*command, "report", "--workdir=run", "--scenes=0"])
     assert set(iaf_jax.read("out.laz").fields["prediction"]) <= set(range(10))
+    village = write_scan(tmp_path / "village.laz", (site := sites.village(0, side=45))[0])
+    subprocess.check_call([*command, "predict", "--model=aerial", "--output=labelled.laz", village])
+    assert np.mean((iaf_jax.read("labelled.laz").fields["prediction"] == 2) == (site[2] == 2)) > 0.99
     assert "Plotly.react" in (tmp_path / "run/report.html").read_text()

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from iaf_jax.inference.evaluation import first_of_each_voxel
 from iaf_jax.inference.model import Model
 from iaf_jax.inference.protocols import PAPERS, Coverage
 from iaf_jax.inputs import augment
-from iaf_jax.inputs.buckets import calibrate, smallest_fitting
+from iaf_jax.inputs.buckets import Picker, calibrate, smallest_fitting
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.inputs.feed import Feed
 from iaf_jax.inputs.sampler import Sampler
@@ -119,3 +121,10 @@ def test_rooms_of_many_sizes_train_in_four_buckets_with_little_padding(tmp_path)
     huge = Scene.of(RawScene(rng.uniform(0, [20, 20, 0.02], (40_000, 3)), {}))
     parts = [crop for job in model.protocol().plan(huge) for crop, _ in model.prepare(job)]
     assert len(parts) > 1 and len(np.unique(np.concatenate([crop.members for crop in parts]))) == len(huge)
+
+
+def test_a_roomier_bucket_serves_until_another_program_pays():
+    small, large = ladder = (10, 5), (300_010, 5)
+    pick = Picker(ladder, waste := Counter())
+    assert [pick(sizes) for sizes in [large, *[small] * 5, (10, 6)]] == [large] * 4 + [small] * 2 + [None]
+    assert [*map(Picker(ladder, waste), (large, small))] == [large, small]  # The next scan has both programs.

@@ -92,6 +92,14 @@ def info(flags: argparse.Namespace) -> None:
     print(json.dumps(facts) if flags.json else format_description(facts))
 
 
+def simulate(flags: argparse.Namespace) -> None:
+    from iaf_jax.data.datasets.surveys import write_survey
+
+    if flags.output.exists() and not flags.overwrite:
+        raise UserError(f"{flags.output} exists. Pass --overwrite to replace it.")
+    log.info("Wrote %s (%s points).", flags.output, f"{write_survey(flags.output, flags.seed):,}")
+
+
 def report(flags: argparse.Namespace) -> None:
     from iaf_jax.report.page import write_report
 
@@ -125,7 +133,7 @@ def sweep(flags: argparse.Namespace) -> None:
 
 
 COMMANDS = {each.__name__: each for each in (train, crossval, predict, score, info, report, export, submit, sweep)}
-COMMANDS["eval"] = evaluate
+COMMANDS |= {"eval": evaluate, "simulate": simulate}
 
 
 def _new_run(flags: argparse.Namespace, suffix: str = "") -> tuple["Settings", Path]:

@@ -52,6 +52,12 @@ def _codes(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
+def _natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("give a whole number, from 0")
+    return int(text)
+
+
 def _part(text: str) -> tuple[int, int]:
     part, parts = map(int, text.split("/"))
     if not 1 <= part <= parts:
@@ -76,7 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="iaf-jax",
         description="Semantic segmentation of 3D point clouds. With no command word, it trains.",
-        epilog="Example: iaf-jax --config=custom --config.data.root=DIR --config.train.minutes=10",
+        epilog="Examples: iaf-jax predict --model=aerial --output=labelled.laz scan.laz; "
+        "iaf-jax --config=custom --config.data.root=DIR",
     )
     commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
 
@@ -91,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = command("predict", "Label scans.", "eval.votes or eval.memory_gb")
     score = command("score", "Score any tool's predictions, with IPBM.")
     info = command("info", "Describe a scan.")
+    simulate = command("simulate", "Write a simulated airborne survey, with its true classes.")
     report = command("report", "Write RUN/report.html, and PNGs.")
     export = command("export", "Write a run's network as jax.export programs.", "dtype")
     crossval = command("crossval", "Run S3DIS's 6-fold cross-validation.", "data.root or train.steps")
@@ -145,6 +153,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_score_flags(score)
     _add_sweep_flags(sweep)
     info.add_argument("scan", type=Path, metavar="SCAN")
+    simulate.add_argument("--output", type=Path, required=True, metavar="FILE")
+    simulate.add_argument("--seed", type=_natural, default=0, metavar="N", help="chooses the site and the sensor")
+    simulate.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     report.add_argument("--compare", type=Path, metavar="RUN", help="a second run, to show beside the first")
     report.add_argument(
         "--scenes", type=int, default=6, choices=range(51), metavar="N", help="to show in 3D (default: 6)"

@@ -77,7 +77,7 @@ class Vetting:
             own.resemblance / max(usual.resemblance, 1e-9),
             self._height_misfit(scene.extent[2]) > 0.3,
         )
-        if (familiarity < 0.92 and doubt > 0.03) or (familiarity < 1 and odd_height):
+        if (familiarity < 0.88 and doubt > 0.07) or (familiarity < 1 and odd_height):
             self._check_frame(scene, max(usual.resemblance, _LEAST_RESEMBLANCE))
         if doubt > _UNUSUALLY_UNSURE:
             log.warning(

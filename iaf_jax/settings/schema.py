@@ -174,6 +174,8 @@ class Settings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if isinstance(self.model, RegionOptions) != (self.joint is not None):
             raise ValueError("a model has a `joint` section exactly if it has the region module")
+        if "relief" in self.crop.extras and self.augment.slope:
+            raise ValueError("`relief` is measured before a crop is laid on a slope, so set `augment.slope` to 0")
         if self.eval.window and (self.crop.shape != "column" or self.crop.origin == "corner" or not self.crop.voxel):
             raise ValueError(
                 "`eval.window` needs crops that are columns with a `crop.voxel`, and an origin other than `corner`"

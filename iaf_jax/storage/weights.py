@@ -67,13 +67,14 @@ def _read_shipped(folder: RunFolder, step: str | int) -> Weights:
     return Weights(jax.device_put(variables, devices.replicated()), record)
 
 
-def ship(run: RunFolder, destination: RunFolder) -> None:
+def ship(workdir: str | Path, name: str) -> None:
     """Keeps what labelling and fine-tuning need of a run, at half precision."""
     from flax.traverse_util import flatten_dict
 
+    run, destination = RunFolder(workdir), RunFolder(SHIPPED / name)
     settings, manifest = run.read()
     variables, record = read_weights(run, settings.eval.checkpoint)
-    arrays: dict[str, Any] = {name: np.asarray(x, np.float16) for name, x in flatten_dict(variables, sep="/").items()}
+    arrays: dict[str, Any] = {key: np.asarray(x, np.float16) for key, x in flatten_dict(variables, sep="/").items()}
     destination.write(replace(settings, data=replace(settings.data, root="")), manifest)
     with replacing(destination.path / _FILE) as temporary:
         np.savez(temporary, record=json.dumps({key: record[key] for key in _RECORDED}), **arrays)
