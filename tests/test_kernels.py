@@ -195,7 +195,7 @@ def test_any_fault_is_told_once_and_plain_xla_takes_over(fault, cause, tmp_path)
     [
         ("XLA_FFI_API_MAJOR 0", "XLA_FFI_API_MAJOR 1", r"version 1\."),
         ("  int64_t rank;", "  int64_t added;\n  int64_t rank;", "Buffer"),
-        ("} XLA_FFI_Extension_Base;", "  void* added;\n} XLA_FFI_Extension_Base;", "Extension_Base"),
+        ("* next;", "* next;\n  void* added;", "Extension_Base"),
         ("  _XLA_FFI_API_STRUCT_FIELD(XLA_FFI_Stream_Get);", "", "Api"),
     ],
 )

@@ -8,6 +8,8 @@ import numpy as np
 MAJOR, MINOR = 0, 3  # A later minor version may only add to it.
 RESOURCE_EXHAUSTED = 8
 
+# Names that differ between the versions of JAX that we support, with the same meaning and layout.
+_RENAMED = {"InternalExtension": "Extension_Base", "GetDetails": "GetMessage", "InvokeContext": "ExecutionContext"}
 _DECLARED: dict[str, tuple[np.dtype, bool]] = {}
 
 
@@ -52,6 +54,7 @@ SET_ERROR = _struct("Future_SetError_Args", *_HEAD, "future", "error")
 def check_interface(include_folder: Path) -> None:
     """Raises if XLA's differs from ours. It comes before any call, which a wrong layout would turn into a crash."""
     header = re.sub(r"//.*", "", (include_folder / "xla/ffi/api/c_api.h").read_text(encoding="utf-8"))
+    header = re.sub("|".join(_RENAMED), lambda found: _RENAMED[found[0]], header)
     major, minor = map(int, re.findall(r"#define XLA_FFI_API_M\w+OR (\d+)", header))
     if major != MAJOR or minor < MINOR or np.dtype(np.intp).itemsize != 8:
         raise RuntimeError(f"XLA's C interface has version {major}.{minor}, and ours is {MAJOR}.{MINOR} on 64 bits")
