@@ -16,8 +16,8 @@ from iaf_jax.inputs.examples import Example, overlaid, resampled, stacked, with_
 from iaf_jax.settings.schema import Settings
 
 _TRIES = 10
-_FRESH_SCENES = 64  # Of an endless data set, this many are in use at a time ...
-_CROPS_PER_FRESH_SCENE = 10  # ... and each gives about this many crops before another takes its place.
+_FRESH_SCENES = 128  # Of an endless data set, this many are in use at a time ...
+_CROPS_PER_FRESH_SCENE = 24  # ... and each gives about this many crops before another takes its place.
 _OCCUPANCY_GRID = np.array([31, 31, 62])
 _FEW_LABELS = 0.05  # Below this share, a list of a scene's labelled points is small, and beats drawing until one is.
 

@@ -40,7 +40,8 @@ def with_ladders(manifest: Manifest, settings: Settings, dataset: Dataset) -> Ma
     if settings.eval.window and cropping.voxel:
         side = (1 + 2 * settings.eval.margin) * settings.eval.window / cropping.voxel
         rows = min(_MOST_WINDOW_ROWS, _SURFACES * side**2)
-        inference = multiples(training[0], rows / training[0][0]) if most == 1 else for_any_density(drawn, rows)
+        varied = most > 1 or dataset.endless
+        inference = for_any_density(drawn, rows) if varied else multiples(training[0], rows / training[0][0])
         return replace(manifest, training_ladder=training, inference_ladder=inference)
     scenes = dataset.validation or dataset.labelled
     scenes = scenes[:: -(-len(scenes) // _MOST_SCENES)]

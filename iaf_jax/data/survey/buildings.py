@@ -13,7 +13,7 @@ from iaf_jax.io.conventions import Asprs
 def build(site: Site, parcels: list[Parcel]) -> None:
     rng, terrain = site.rng, site.terrain
     planners = {"houses": _houses, "block": _block, "flats": _flats, "hall": _hall}
-    style = rng.choice([0.05, 0.5, 0.9], p=[0.2, 0.3, 0.5]), log_uniform(rng, 0.25, 1.1)
+    style = rng.choice([0.05, 0.5, 0.9], p=[0.2, 0.3, 0.5]), log_uniform(rng, 0.25, 1.5)
     planned = [_roofed(rng, planners[use](site, outline), *style) for use, outline, _ in parcels if use in planners]
     plans = np.concatenate([bodies(0), *planned])
     plans = plans[terrain.is_free(plans)]
@@ -104,13 +104,19 @@ def _flats(site: Site, outline: np.ndarray) -> np.ndarray:
 
 
 def _hall(site: Site, outline: np.ndarray) -> np.ndarray:
-    """One roof, a row of gables, or parts of several heights with a court here and there."""
+    """One roof, a row of gables, tall wings with lower roofs between, or parts of several heights and courts."""
     rng, height = site.rng, log_uniform(site.rng, 3.5, 18)
     hall = changed(outline, **{key: outline[key] * rng.uniform(0.5, 0.95) for key in ("length", "width")}, top=height)
     kind = rng.random()
-    if kind < 0.45:
+    if kind < 0.35:
         return _with_wings(rng, hall, 0.35)
-    if kind < 0.7:
+    if kind < 0.52:
+        wings, pitch = divided(hall[0], np.inf, rng.uniform(10, 30)), rng.uniform(0.05, 0.35)
+        low = (np.arange(len(wings)) + rng.integers(2)) % 2
+        vault = low * rng.uniform(0, 1.5) * height * (rng.random() < 0.5)
+        tops = height + (1 - low) * (vault.max() + rng.uniform(2, 15))
+        return changed(wings, top=tops, hip=pitch, ridge=0.01 + vault)
+    if kind < 0.72:
         bays, pitch = divided(hall[0], np.inf, log_uniform(rng, 4, 25)), rng.uniform(0.1, 0.6)
         glass = rng.uniform(0.2, 0.8) * (rng.random() < 0.15)
         saw = pitch * (rng.random() < 0.3) * (bays["width"] < 5)
