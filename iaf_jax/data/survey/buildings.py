@@ -1,4 +1,4 @@
-"""Houses, dense blocks with courtyards, flats and halls. While they are planned, `top` is above the ground."""
+"""Houses, barns, dense blocks with courtyards, flats and halls. While they are planned, `top` is above the ground."""
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from iaf_jax.io.conventions import Asprs
 
 def build(site: Site, parcels: list[Parcel]) -> None:
     rng, terrain = site.rng, site.terrain
-    planners = {"houses": _houses, "block": _block, "flats": _flats, "hall": _hall}
+    planners = {"houses": _houses, "block": _block, "flats": _flats, "hall": _hall} | dict.fromkeys(
+        ("field", "park"), _barns
+    )
     style = rng.choice([0.05, 0.5, 0.9], p=[0.2, 0.3, 0.5]), log_uniform(rng, 0.25, 1.5)
     planned = [_roofed(rng, planners[use](site, outline), *style) for use, outline, _ in parcels if use in planners]
     plans = np.concatenate([bodies(0), *planned])
+    plans = np.concatenate([plans, _towers(rng, plans)])
     plans = plans[terrain.is_free(plans)]
     if rng.random() < 0.6:  # The others are built into the slope.
         levelled = some(rng, plans[plans["length"] > 3.5], 0.7)
@@ -26,6 +29,7 @@ def build(site: Site, parcels: list[Parcel]) -> None:
     standing = changed(plans, top=ground + plans["top"], bottom=ground, code=Asprs.BUILDING)
     terrain.paint(terrain.surface, standing, Surface.BUILT)
     _raise_walls(site, standing)
+    _screen_walls(site, standing)
     _dress_pitched_roofs(site, standing[standing["ridge"] > 0.8])
     _dress_flat_roofs(site, standing[standing["ridge"] <= 0.8])
 
@@ -73,6 +77,22 @@ def _houses(site: Site, outline: np.ndarray) -> np.ndarray:
     width, stretch, top = rng.uniform([1, 1, 1.9], [2.6, 1.8, 3.2], (len(sheds), 3)).T
     sheds = changed(sheds, length=width * stretch, width=width, top=top)
     return np.concatenate([_with_wings(rng, houses, rng.uniform(0.2, 0.7)), sheds])
+
+
+def _barns(site: Site, outline: np.ndarray) -> np.ndarray:
+    """Long, low and alone, so that their shape does not pass for a bridge's."""
+    rng = site.rng
+    barns = scattered(rng, outline, log_uniform(rng, 1e-5, 3e-4))[0]
+    width, stretch, top = log_uniform(rng, [2, 1.5, 2.2], [10, 9, 7], (len(barns), 3)).T
+    return _with_wings(rng, changed(barns, length=np.minimum(width * stretch, 55), width=width, top=top), 0.15)
+
+
+def _towers(rng: np.random.Generator, plans: np.ndarray) -> np.ndarray:
+    """At one end of a few buildings. Most have a spire."""
+    hosts = some(rng, plans[plans["length"] > 6], 0.015)
+    half, rise, pitch = rng.uniform([1.5, 4, -1], [4.5, 25, 5], (len(hosts), 3)).T
+    spires = {"pitch": abs(pitch), "hip": abs(pitch), "ridge": half * pitch.clip(0)}
+    return beside(hosts, hosts["length"], 0, length=half, width=half, top=hosts["top"] + rise, **spires)
 
 
 def _block(site: Site, outline: np.ndarray) -> np.ndarray:
@@ -146,6 +166,14 @@ def _raise_walls(site: Site, standing: np.ndarray) -> None:
     balconies = some(rng, pieces(sides(tall), 3), rng.uniform(0, 0.5))
     floor = balconies["bottom"] + 2.5 + (balconies["top"] - balconies["bottom"] - 4) * rng.random(len(balconies))
     site.add(balconies, width=rng.uniform(0.5, 1.6), bottom=floor, top=floor + 0.3, code=Asprs.BUILDING)
+
+
+def _screen_walls(site: Site, standing: np.ndarray) -> None:
+    """Louvres, railings and scaffolding, which scatter a pulse as leaves do."""
+    rng = site.rng
+    screens = sides(some(rng, standing[standing["top"] - standing["bottom"] > 6], rng.uniform(-0.2, 0.3)), 0.3)
+    screens = pieces(some(rng, screens, 0.6), 10)
+    site.add(screens, width=rng.uniform(0.2, 1), leaves=log_uniform(rng, 0.1, 0.8), code=Asprs.BUILDING)
 
 
 def _on_roofs(rng: np.random.Generator, roofs: np.ndarray, per_m2: np.ndarray | float) -> np.ndarray:

@@ -24,9 +24,9 @@ def build(site: Site, parcels: list[Parcel]) -> None:
     if rng.random() < 0.08:
         route = site.route(_STEP, rng.uniform(0, 0.15))
         site.railways.append(_pave(site, route, rng.uniform(-4, 4), log_uniform(rng, 3, 25)))
-    if rng.random() < 0.25:
+    if rng.random() < 0.18:
         _add_crossing(site)
-    if rng.random() < 0.08:
+    if rng.random() < 0.07 + 0.3 * (terrain.surface == Surface.ROCK).any():
         _flood(site)
 
 
@@ -87,6 +87,7 @@ def _add_crossing(site: Site) -> None:
 def _flood(site: Site) -> None:
     terrain = site.terrain
     terrain.heights -= site.rng.uniform(1, 6) * (terrain.field(site.rng, 80, 300) - 0.3).clip(0)
-    level = np.quantile(terrain.heights[::4, ::4], site.rng.uniform(0.05, 0.35))
+    level = np.quantile(terrain.heights[::4, ::4], site.rng.uniform(0.05, 0.55))
     terrain.surface[terrain.heights < level] = Surface.WATER
-    np.maximum(terrain.heights, level, out=terrain.heights)
+    waves = log_uniform(site.rng, 0.002, 0.15) * terrain.field(site.rng, 3, 15)
+    np.maximum(terrain.heights, level + waves, out=terrain.heights)

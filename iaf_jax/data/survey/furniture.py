@@ -21,6 +21,8 @@ def place(site: Site, parcels: list[Parcel]) -> None:
     for use, outline, _ in parcels:
         if use == "yard":
             _fill_yard(site, outline)
+        if use == "field" and rng.random() < 0.04:
+            _add_solar_panels(site, outline)
         if use in URBAN:
             _add_clutter(site, outline)
     for lots in site.gardens:
@@ -58,6 +60,13 @@ def _fill_yard(site: Site, outline: np.ndarray) -> None:
         return
     stacks = some(rng, divided(outline[0], rng.uniform(8, 20), rng.uniform(3, 6)), rng.uniform(0.05, 0.4))
     site.stand(stacks, rng.uniform(1, 3.2, len(stacks)), length=0.7 * stacks["length"], width=1.2, code=_OTHER)
+
+
+def _add_solar_panels(site: Site, outline: np.ndarray) -> None:
+    rng, width = site.rng, site.rng.uniform(1, 2.5)
+    tables = divided(outline[0], 12, width * rng.uniform(3, 5))
+    tables, height = site.draped(_in_the_open(site, tables)), 0.8 + 0.5 * width
+    site.stand(tables, height, height - 0.1, width=width, lean=rng.uniform(0.25, 0.55), code=_OTHER)
 
 
 def _add_clutter(site: Site, outline: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Airborne lidar and photogrammetry: where the pulses go, which echoes are kept, and what goes wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -49,7 +49,7 @@ class Sensor:
         density = log_uniform(rng, *((1.5, 50) if echoes == "photogrammetry" else span))
         side = float(np.clip(np.sqrt(_PULSES / density), 45, 360))
         site_side = max(side, rng.uniform(150, 260)) if rng.random() < 0.5 else side
-        noise = log_uniform(rng, 0.01, 0.05 if density > 2.5 else 0.1)
+        noise = log_uniform(rng, 0.01, 0.05 if density > 2.5 and rng.random() < 0.8 else 0.11)
         foliage, sward = (
             (rng.uniform(0.35, 0.85), log_uniform(rng, 0.4, 3)),
             (rng.uniform(0.1, 1), rng.uniform(0.15, 1)),
@@ -69,7 +69,7 @@ class Sensor:
                 strips.append(self._fly(site, bodies, around, 0.1))
         xyz, codes, returns = map(np.concatenate, zip(*strips, strict=True))
         scan = RawScene(xyz, {"returns": returns} if self.echoes in ("all", "first and last") else {}, codes)
-        return _with_outliers(_with_gaps(_sorted_by_height(scan, site), site), site)
+        return _warped(_with_outliers(_with_gaps(_sorted_by_height(scan, site), site), site), site)
 
     def _aim(self, rng: np.random.Generator, density: float, partial: bool) -> Float[np.ndarray, "pulses 2"]:
         """A strip's targets, on scan lines or at random. A `partial` one may end within the survey."""
@@ -180,12 +180,10 @@ def _sorted_by_height(scan: RawScene, site: Site) -> RawScene:
 
 def _with_gaps(scan: RawScene, site: Site) -> RawScene:
     """Holes, a ragged outline, or a file that was thinned out afterwards."""
-    rng, terrain = site.rng, site.terrain
-    kept = rng.random(len(scan.xyz)) < (rng.uniform(0.4, 1) if rng.random() < 0.2 else 1)
+    rng, terrain, places = site.rng, site.terrain, {"x": scan.xyz[:, 0], "y": scan.xyz[:, 1]}
+    kept = rng.random(len(scan.xyz)) < (log_uniform(rng, 0.25, 1) if rng.random() < 0.25 else 1)
     if rng.random() < 0.25:
-        kept &= terrain.read(terrain.field(rng, 6, 150), {"x": scan.xyz[:, 0], "y": scan.xyz[:, 1]}) < rng.uniform(
-            0.8, 2.2
-        )
+        kept &= terrain.read(terrain.field(rng, 6, 150), places) < rng.uniform(0.8, 2.2)
     return scan if kept.all() or kept.mean() < 0.2 else scan.select(np.flatnonzero(kept))
 
 
@@ -203,4 +201,15 @@ def _with_outliers(scan: RawScene, site: Site) -> RawScene:
             offsets = offsets[0] * log_uniform(rng, 1, rng.uniform(1.02, 2), len(rows))
         xyz[rows, 2] += offsets - _above_ground(xyz[rows], site)
         scan.codes[rows] = code
+    return scan
+
+
+def _warped(scan: RawScene, site: Site) -> RawScene:
+    """Real roofs sag and real streets bend, so perfect planes and lines must not be what tells a building."""
+    rng, terrain, places = site.rng, site.terrain, {"x": scan.xyz[:, 0].copy(), "y": scan.xyz[:, 1].copy()}
+    for axis, chance, wavelengths, steepest in ((rng.integers(2), 0.4, (40, 150), 0.03), (2, 0.5, (2, 15), 0.012)):
+        if rng.random() < chance:
+            size = log_uniform(rng, *wavelengths)
+            bumps = replace(terrain, heights=terrain.field(rng, size, size))
+            scan.xyz[:, axis] += size * rng.uniform(0, steepest) * bumps.height(places)
     return scan

@@ -66,7 +66,7 @@ def draw_terrain(rng: np.random.Generator, side: float) -> Terrain:
         _add_scarp(terrain, rng)
     if rng.random() < 0.1:
         _dig_quarry(terrain, rng)
-    if rng.random() < 0.03 + 0.3 * steepness:
+    if rng.random() < 0.05 + 0.3 * steepness:
         _raise_crags(terrain, rng)
     _roughen(terrain, rng, steepness)
     return terrain
@@ -126,7 +126,7 @@ def _raise_crags(terrain: Terrain, rng: np.random.Generator) -> None:
     size = log_uniform(rng, 15, 120)
     outline = terrain.field(rng, size, size) + rng.uniform(0.05, 0.25) * terrain.field(rng, size / 8, size / 3)
     inside = (outline - rng.uniform(0.4, 1.3)).clip(0) ** rng.uniform(0.35, 1)
-    terrain.heights += size * rng.uniform(0.08, 0.4) * inside * (1 + 0.04 * terrain.field(rng, 2, 10))
+    terrain.heights += size * rng.uniform(0.08, 0.5) * inside * (1 + 0.04 * terrain.field(rng, 2, 10))
     terrain.surface[inside > 0.05] = Surface.ROCK
 
 
