@@ -35,7 +35,7 @@ def test_votes_add_up_and_unseen_points_copy_the_nearest_seen():
     votes.add(
         Crop(*[None] * 4, members=np.array([0, 0, 0, 1]), slots=np.arange(4)), {"log_probabilities": said}, np.ones(4)
     )
-    labels, confidence, _ = votes.count()
+    labels, confidence, *_ = votes.count()
     assert labels.tolist() == [1, 0, 0, 0]
     np.testing.assert_allclose(confidence, [softmax(said[:3].mean(axis=0))[1], 0.8, 0.8, 0.8], rtol=1e-5)
 

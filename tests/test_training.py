@@ -161,5 +161,8 @@ def test_without_flock_a_living_holder_is_heard_and_a_dead_one_is_not(tmp_path, 
 
 
 def test_a_workdir_with_a_run_on_other_data_says_so(trained_run, tmp_path, cli):
-    write_scan(tmp_path / "a.ply", np.random.default_rng(0).random((99, 3)), label=np.arange(99) % 2)
+    xyz = np.random.default_rng(0).random((99, 3))
+    write_scan(tmp_path / "a.ply", xyz, label=np.arange(99) % 2)
+    assert "holds a run with another model, recipe or data" in cli(*train_arguments(tmp_path, trained_run))[2]
+    write_scan(tmp_path / "a.ply", xyz)  # Now the data cannot even be opened.
     assert "holds another run" in cli(*train_arguments(tmp_path, trained_run))[2]
