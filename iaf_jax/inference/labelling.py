@@ -28,6 +28,8 @@ from iaf_jax.runtime.atomic import check_room, replacing
 
 log = logging.getLogger(__name__)
 
+_HELD_PER_GB = 4_000_000  # Points that wait in memory for their labels. A larger scan is decoded a second time.
+
 
 @dataclass(frozen=True)
 class PredictOptions:
@@ -63,12 +65,14 @@ def label_file(
     metres, metres_up = unit_lengths(first, options.unit)
     believed = bool(stated.unit), bool(stated.up_axis or first.frame.crs), first.frame.metres is not None
     reading = Reading(metres, options.up_axis or "z", *believed) if options.check else None
-    keeper, inputs = (
-        Keeper.of(first, classes, options.keep, segmenter.model.settings.eval.by_height),
-        own_fields(segmenter.model.manifest.channels),
-    )
+    settings, inputs = segmenter.model.settings.eval, own_fields(segmenter.model.manifest.channels)
+    keeper = Keeper.of(first, classes, options.keep, settings.by_height)
+    held: list[io.Cloud] = []
+    holds = first.total in (None, len(first)) or (first.total or 0) <= _HELD_PER_GB * settings.memory_gb
 
     def as_input(chunk: io.Cloud) -> RawScene:
+        held.extend([chunk] * holds)
+        chunk = replace(chunk)  # So that the positions and channels that it works out are not held too.
         return keeper.hide(chunk, to_raw_scene(chunk, options.unit, options.up_axis, inputs))
 
     request = Request(options.protocol, options.probabilities, options.features)
@@ -80,7 +84,7 @@ def label_file(
         )
     if result.height_above_ground is not None:
         result.height_above_ground /= np.float32(metres_up)  # As the file's own heights are.
-    again = iter([first]) if first.total in (None, len(first)) else io.read_chunks(source, options.columns)
+    again = iter(held) if holds else io.read_chunks(source, options.columns)
     labelling = Labelling(field, dict(zip(classes.codes, classes.names, strict=True)))
     if draw:  # Before the scan, whose presence says that all is done.
         draw(destination.with_suffix(".png"), source, result, classes, options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -45,6 +45,7 @@ _ADJUSTABLE = (
 )
 _PROBES = 12
 
+Part = TypeVar("Part")
 # Sees each crop, with what `forward` made of it and its votes' weights.
 Watcher = Callable[[Crop, dict[str, np.ndarray], np.ndarray], None]
 
@@ -139,8 +140,8 @@ class Segmenter:
                 break
         else:
             informative = tuple({key for part in head for key in informative_channels(part)})
-            whole = Tile(with_rgb8(RawScene.joined(_drained(head))), np.arange(count), np.ones(count, bool))
-            return self._label_tiles([whole], count, informative, name, request, reading)
+            whole = [Tile(with_rgb8(RawScene.joined(_drained(head))), np.arange(count), np.ones(count, bool))]
+            return self._label_tiles(_drained(whole), count, informative, name, request, reading)
         with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=scratch_folder()) as scratch:
             spilled = SpilledScan(chain(_drained(head), parts), reach, Path(scratch))
             tiles = spilled.tiles(most, ideal_margin)
@@ -205,7 +206,9 @@ class Segmenter:
                     channels = {key: values for key, values in scan.channels.items() if key not in absent}
                     scene = Scene.of(scan._replace(channels=channels), whole)
                     own = owned[scene.points["row"]]
-                    self._label_into(result, rows[scene.points["row"][own]], scene, own, protocol, vetting)
+                    rows = rows[scene.points["row"][own]]
+                    del scan, channels  # The scene has a copy, and labelling needs the room.
+                    self._label_into(result, rows, scene, own, protocol, vetting)
                     vetting = None if len(scene) > min(count / 2, 100_000) else vetting
                 bar.update(int(owned.sum()))
         return result
@@ -258,7 +261,7 @@ class Segmenter:
         return experience.impression(scores.argmax(axis=1), np.exp(scores.max(axis=1)))
 
 
-def _drained(parts: list[RawScene]) -> Iterator[RawScene]:
+def _drained(parts: list[Part]) -> Iterator[Part]:
     """Each is let go of as it is handed on."""
     while parts:
         yield parts.pop(0)
