@@ -55,3 +55,10 @@ def kind_of(scene: Scene, sample: int = 30_000) -> Kind:
     if roofed > 0.22 or (walls > 0.15 and not wide):
         return "indoor"
     return "aerial" if wide and walls < 0.12 and roofed < 0.12 else "other"
+
+
+def storey_height(scene: Scene) -> float:
+    """The widest gap between the levels at which points gather, as they do on floors and ceilings."""
+    counts, edges = np.histogram(scene.points["xyz"][:: len(scene) // 100_000 + 1, 2], 256, (0, scene.extent[2]))
+    pairs = counts[:-1] + counts[1:]  # A floor may lie on a bin's edge.
+    return float(np.diff(np.r_[0, edges[1:-1][pairs > pairs.max() / 2], scene.extent[2]]).max())

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from iaf_jax.data.experience import Experience, Impression, misfit
 from iaf_jax.data.scale import Dimensions, measure
 from iaf_jax.data.scene import OWN_COLUMNS, RawScene, Scene
-from iaf_jax.data.surfaces import Kind, kind_of
+from iaf_jax.data.surfaces import Kind, kind_of, storey_height
 from iaf_jax.errors import UserError
 from iaf_jax.io.channels import channel
 from iaf_jax.io.frame import METRES_PER_UNIT, UP_AXES, turn_upright
@@ -141,9 +141,10 @@ class Vetting:
         """Another frame must make the scan both more familiar, and familiar. A likelier height lowers both bars."""
         assert self.experience
         kind, candidates = kind_of(scene), []
+        oddness = min(map(self._height_misfit, (scene.extent[2], storey_height(scene))))  # Storeys may be stacked.
         for guess in self._guesses():
             extent = scene.extent @ np.abs(guess.matrix)
-            support = np.clip(self._height_misfit(scene.extent[2]) - self._height_misfit(extent[2]), -1, 1)
+            support = np.clip(oddness - self._height_misfit(extent[2]), -1, 1)
             stays_level = abs(guess.matrix[2, 2]) > 0
             if (guess.factor == 1 or support > 0.5) and (stays_level or kind != "aerial"):
                 candidates.append((guess, support, self._height_misfit(extent[2])))
