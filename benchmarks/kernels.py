@@ -34,7 +34,6 @@ _USES = {
     "ranking": ("top_k",),
     "attention": ("attention",),
     "convolution": ("minkunet18_small inference",),
-    "region_attention": ("refl_lean_small inference",),
     "small_products": ("kpconv_small inference", "kpconv_small training"),
     "pooling": ("point_transformer_small inference", "iaf_net_small training"),
     "norm": ("minkunet18_small training", "point_transformer_small training"),

@@ -47,7 +47,7 @@ def test_extraction_that_skips_tiles_equals_the_loop(lowering):
 
 
 @pytest.mark.parametrize("positions", [True, False])
-def test_attention_equals_a_plain_loop(positions, lowering):
+def test_attention_equals_a_plain_loop(positions):
     rng, rows, step = np.random.default_rng(1), 10, 0.4
     (q, k, v), tables = (rng.normal(size=shape).astype(np.float32) for shape in ((3, 27, 2, 4), (3, 3, rows, 2, 4)))
     centers, valid = rng.uniform(0, 4, (27, 3)).astype(np.float32), np.arange(27) % 4 != 2

@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float, Int
 from iaf_jax.models.layers import Linear
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import gather
-from iaf_jax.ops.cpu.choice import on_cpu_use
 from iaf_jax.ops.products import product
 
 
@@ -18,7 +17,6 @@ def table_rows(centers: Float[Array, "m 3"], rows: int, step: float) -> Int[Arra
     return jnp.floor(offsets / step + rows / 2).clip(0, rows - 1).astype(jnp.int32)
 
 
-@on_cpu_use("region_attention.region_attention")
 def region_attention(
     qkv: Float[Array, "3 m heads d"],
     valid: Bool[Array, " m"],
