@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import laspy
@@ -16,7 +17,7 @@ from matplotlib.image import imread
 
 import iaf_jax
 from iaf_jax import io
-from iaf_jax.inference import jobs
+from iaf_jax.inference import jobs, labelling
 from iaf_jax.report import pictures
 from iaf_jax.runtime import atomic
 from iaf_jax.sweeps import slurm  # noqa: F401  submitit resets logging as it loads, which would close a capture.
@@ -64,6 +65,16 @@ def test_flagged_points_keep_their_class_and_change_no_other(predict, segmenter,
     np.testing.assert_array_equal(after[field][~flagged], segmenter.predict(after.xyz[~flagged]).labels)
     assert predict("a.las", "--output=out.laz", f"--field={field}", "--keep=none")[0] == 0
     assert set(laspy.read("out.laz")[field]) <= set(segmenter.classes.codes)
+
+
+@pytest.mark.parametrize("held", [0, 10**6])
+def test_a_file_in_many_chunks_is_labelled_as_in_one(predict, monkeypatch, held):
+    write_las(Path("a.las"), np.where(ROWS % 70 == 0, 7, 1), xyz=XYZ)
+    assert predict("a.las", "--output=whole.laz")[0] == 0
+    monkeypatch.setattr(io, "read_chunks", partial(io.read_chunks, size=400))
+    monkeypatch.setattr(labelling, "_HELD_PER_GB", held)
+    assert predict("a.las", "--output=parts.laz")[0] == 0
+    np.testing.assert_array_equal(*(laspy.read(name).points.array for name in ("parts.laz", "whole.laz")))
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".laz", ".csv"])

@@ -7,7 +7,7 @@ from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inference.evaluation import first_of_each_voxel
 from iaf_jax.inference.model import Model
-from iaf_jax.inference.protocols import PAPERS, Coverage
+from iaf_jax.inference.protocols import PAPERS, Coverage, Windows
 from iaf_jax.inputs import augment
 from iaf_jax.inputs.buckets import Picker, calibrate, smallest_fitting
 from iaf_jax.inputs.crops import Cropper
@@ -128,3 +128,15 @@ def test_a_roomier_bucket_serves_until_another_program_pays():
     pick = Picker(ladder, waste := Counter())
     assert [pick(sizes) for sizes in [large, *[small] * 5, (10, 6)]] == [large] * 4 + [small] * 2 + [None]
     assert [*map(Picker(ladder, waste), (large, small))] == [large, small]  # The next scan has both programs.
+
+
+def test_a_point_trusts_the_window_of_its_own_square_most():
+    scene = Scene.of(RawScene(np.random.default_rng(0).uniform(0, [3.9, 1.9, 1], (3000, 3)), {}))
+    windows = Windows(Cropper(Cropping(voxel=0.001), ()), Eval(window=2.0, margin=0.3))
+    weights = np.zeros((2, len(scene)))
+    for (crop,), own in zip((job() for job in windows.plan(scene)), weights, strict=True):
+        own[crop.rows] = windows.weights(crop)
+    x, y, _ = scene.points["xyz"].T
+    shared = weights.all(axis=0) & (abs(x - 2) > 0.05) & (abs(y - 1) < 0.8)
+    assert shared.sum() > 400
+    np.testing.assert_array_equal(weights.argmax(axis=0)[shared], x[shared] > 2)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from iaf_jax.data.classes import Classes
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.ground_surface import heights_above_ground
 from iaf_jax.data.relief import relief
@@ -12,6 +13,8 @@ from iaf_jax.data.survey import simulate
 from iaf_jax.data.survey.bodies import bodies
 from iaf_jax.data.survey.rays import trace
 from iaf_jax.data.survey.terrain import Terrain
+from iaf_jax.inference.layering import layered
+from iaf_jax.inference.voting import Poll
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.inputs.sampler import Sampler
 from iaf_jax.io.conventions import Asprs
@@ -104,3 +107,28 @@ def test_heights_are_measured_from_a_hillside_even_under_a_large_roof(density):
     got = heights_above_ground(np.c_[x, y, 0.6 * x - 0.2 * y + np.sin(x / 30) + above], above == 0, np.zeros(3)).above
     assert np.quantile(abs(got - above)[~roofed], 0.98) < 0.1 and abs(got - above)[roofed].max() < 1
     assert np.isnan(heights_above_ground(np.c_[x, y, x], x < 0, np.zeros(3)).above).all()
+
+
+@pytest.mark.parametrize(
+    ("height", "first", "second", "settled"),
+    [
+        (0.1, 5, 6, 2),
+        (0.4, 5, 6, 3),
+        (1, 3, 6, 4),
+        (3, 3, 6, 5),
+        (0.05, 6, 5, 2),
+        (0.2, 6, 5, 6),
+        (0.4, 2, 6, 6),
+        (0.4, 2, 5, 3),
+        (0.1, 2, 6, 2),
+    ],
+)
+def test_height_settles_a_points_class(height, first, second, settled):
+    """On a lawn, of a point to which the network gave a first and a second choice."""
+    classes = Classes(tuple(range(1, 7)), tuple("abcdef"))
+    lawn = np.indices((20, 20, 1)).reshape(3, -1).T / 2
+    scene = Scene.of(RawScene(np.r_[[[5.2, 5.2, height]], lawn], {}))
+    odds = np.eye(6, dtype=np.float32)[np.ones(len(scene), int)]
+    odds[row := scene.points["row"].argmin()] = 0.7 * np.eye(6)[first - 1] + 0.3 * np.eye(6)[second - 1]
+    poll = layered(Poll.of(odds), scene, classes)
+    assert classes.codes[poll.numbers[row]] == settled and poll.heights[row] == pytest.approx(height, abs=1e-4)
