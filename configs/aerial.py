@@ -13,8 +13,10 @@ def get_config(model: str = "lean_aerial") -> ConfigDict:
     config.data.kind = "surveys"
     config.data.channels = ("returns",)
     config.train.minutes = None
-    config.train.steps = 32_000
+    config.train.steps = 26_000
     config.train.checkpoint_every = 2000
+    config.train.log_every = 200
+    config.train.curve_points = 0
     config.eval.by_height = True
     config.eval.checkpoint = "latest"
     return config
