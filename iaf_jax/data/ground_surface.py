@@ -30,7 +30,7 @@ def heights_above_ground(
     shift = origin[:2] % _CELLS[-1]
     firsts, owners = group_cells(cells := cell_of(np.asfortranarray(xyz[:, :2]) + shift, _CELLS[0]))
     centers = np.pad(cell_centers(cells[firsts], _CELLS[0]) - shift, ((0, 0), (0, 1)))
-    seeds = xyz[_lowest(xyz[:, 2], owners, is_ground, len(firsts))]
+    seeds = xyz[lowest_rows(xyz[:, 2], owners, is_ground, len(firsts))]
     planes, gaps = _planes(seeds, centers, _SEEDS)
     for finer, cell in pairwise(_CELLS):  # Thinned, the nearest seeds lie all around a building, not along one wall.
         if (far := gaps > _NEAR * finer).any():
@@ -51,7 +51,7 @@ def _planes(
 
 
 @kernel
-def _lowest(z: np.ndarray, owners: np.ndarray, eligible: np.ndarray, cells: int) -> np.ndarray:
+def lowest_rows(z: np.ndarray, owners: np.ndarray, eligible: np.ndarray, cells: int) -> np.ndarray:
     """The lowest eligible row of each cell that has one."""
     rows = np.full(cells, -1)
     for row, cell in enumerate(owners):

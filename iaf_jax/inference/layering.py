@@ -7,6 +7,7 @@ from iaf_jax.data.ground_surface import heights_above_ground
 from iaf_jax.data.scene import Scene
 from iaf_jax.errors import UserError
 from iaf_jax.host.compiling import kernel
+from iaf_jax.inference.sheets import mistaken
 from iaf_jax.inference.voting import Poll
 from iaf_jax.io.conventions import VEGETATION, VEGETATION_BORDERS, Asprs
 
@@ -20,9 +21,12 @@ def layered(poll: Poll, scene: Scene, classes: Classes) -> Poll:
     if not {Asprs.GROUND, *VEGETATION} <= set(classes.codes):
         raise UserError("`eval.by_height` needs a model with the ASPRS classes 2, 3, 4 and 5.")
     columns = tuple(classes.codes.index(code) for code in (Asprs.GROUND, *VEGETATION))
-    heights = heights_above_ground(
-        scene.points["xyz"], (poll.numbers == columns[0]) & (poll.probability > 0), scene.origin
-    )
+    xyz, is_ground = scene.points["xyz"], (poll.numbers == columns[0]) & (poll.probability > 0)
+    if Asprs.BUILDING in classes.codes:
+        pair = [columns[0], classes.codes.index(Asprs.BUILDING)]
+        rows = np.flatnonzero(mistaken(xyz, is_ground, poll.numbers == pair[1], scene.origin))[:, None]
+        poll.odds[rows, pair], is_ground[rows] = poll.odds[rows, pair[::-1]], ~is_ground[rows]
+    heights = heights_above_ground(xyz, is_ground, scene.origin)
     standing = np.flatnonzero(np.isin(classes.codes, (Asprs.UNCLASSIFIED, Asprs.BUILDING)))
     _move_odds(poll.odds, *heights, columns, standing, VEGETATION_BORDERS)
     return Poll.of(poll.odds)._replace(heights=heights.above)

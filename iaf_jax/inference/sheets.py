@@ -1,0 +1,84 @@
+"""Telling roofs from ground by their edges, which may lie further off than the network sees.
+
+A sheet is a connected stretch of the scan's lowest surface that has one label. A roof has walls around it, so a
+"roof" that runs smoothly into the ground is ground, and "ground" that runs smoothly into a high roof is a roof.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from iaf_jax.data.cells import cell_of, group_cells
+from iaf_jax.data.ground_surface import lowest_rows
+from iaf_jax.host import kdtree
+from iaf_jax.host.compiling import kernel
+
+_CELL = 2.0  # In metres, as are the next few.
+_SMOOTH = 0.3  # Neighbours are on one surface if they differ in height by less than this ...
+_GRADE = 0.2  # ... and this much for each metre between them.
+_STOREY = 2.5
+_NEIGHBORS = 9
+_FEWEST_WALLS = 0.2  # The share of a roof's edge that drops to the ground.
+_LEAST_CONTACT = 0.08  # The share of false ground's edge that runs smoothly into a roof.
+
+
+def mistaken(
+    xyz: Float[np.ndarray, "n 3"],
+    is_ground: Bool[np.ndarray, " n"],
+    is_roof: Bool[np.ndarray, " n"],
+    origin: Float[np.ndarray, " 3"],
+) -> Bool[np.ndarray, " n"]:
+    """The points that have one of these two labels and should have the other. `origin` places the grid."""
+    firsts, owners = group_cells(cell_of(np.asfortranarray(xyz[:, :2]) + origin[:2] % _CELL, _CELL))
+    rows = lowest_rows(xyz[:, 2], owners, is_ground | is_roof, len(firsts))
+    if (roof := is_roof[rows]).all() or not roof.any():
+        return np.zeros(len(xyz), bool)
+    plan = xyz[rows] * [1, 1, 0]
+    near = kdtree.nearest(kdtree.build(plan), plan, min(_NEIGHBORS, len(rows)))
+    drops = (z := xyz[rows, 2])[:, None] - z[near]
+    smooth = abs(drops) < _SMOOTH + _GRADE * np.hypot(*(plan[near, axis] - plan[:, [axis]] for axis in range(2)))
+    sheets = _components(near, (roof[:, None] == roof[near]) & (smooth | roof[:, None]))
+    wrong = _wrong_sheets(sheets, roof, near, drops, smooth)[sheets]
+    # A sheet's ragged edge reaches into the cells beside it.
+    becomes = np.zeros((2, len(firsts)), bool)
+    for label, cells in zip((True, False), becomes, strict=True):
+        cells[owners[rows[near[smooth & (wrong & (roof == label))[:, None]]]]] = True
+    return (is_roof & becomes[0][owners]) | (is_ground & becomes[1][owners])
+
+
+def _wrong_sheets(
+    sheets: Int[np.ndarray, " cells"],
+    roof: Bool[np.ndarray, " cells"],
+    near: Int[np.ndarray, "cells k"],
+    drops: Float[np.ndarray, "cells k"],
+    smooth: Bool[np.ndarray, "cells k"],
+) -> Bool[np.ndarray, " cells"]:
+    """By the number of each, which is that of one of its cells."""
+    cell, slot = np.nonzero(sheets[:, None] != sheets[near])
+    other, drop, level = near[cell, slot], drops[cell, slot], smooth[cell, slot]
+    own, theirs = sheets[cell], sheets[other]
+
+    def total(values: np.ndarray) -> Float[np.ndarray, " cells"]:
+        return np.bincount(own, values, len(sheets))
+
+    edges, sizes = total(np.ones(len(own))), np.bincount(sheets, minlength=len(sheets))
+    no_roof = roof & (total(~level & (drop > 0)) < _FEWEST_WALLS * edges)
+    high = roof & (total(drop > _STOREY) > 0.5 * edges)
+    contacts = total(level & high[theirs] & (sizes[theirs] > sizes[own] / 2))
+    return no_roof | (~roof & (contacts > _LEAST_CONTACT * edges))
+
+
+@kernel
+def _components(near: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """For each row, the least one that a chain of links joins it to."""
+    parents = np.arange(len(near))
+    for row in range(len(near)):
+        for slot in range(near.shape[1]):
+            first, second = row, near[row, slot] if linked[row, slot] else row
+            while parents[first] != parents[second]:  # Rem's union, in which a parent is never the greater.
+                if parents[first] < parents[second]:
+                    first, second = second, first
+                above, parents[first] = parents[first], parents[second]
+                first = above
+    for row in range(len(near)):
+        parents[row] = parents[parents[row]]
+    return parents
