@@ -14,6 +14,7 @@ from iaf_jax.data.survey.bodies import bodies
 from iaf_jax.data.survey.rays import trace
 from iaf_jax.data.survey.terrain import Terrain
 from iaf_jax.inference.layering import layered
+from iaf_jax.inference.sheets import mistaken
 from iaf_jax.inference.voting import Poll
 from iaf_jax.inputs.crops import Cropper
 from iaf_jax.inputs.sampler import Sampler
@@ -132,3 +133,20 @@ def test_height_settles_a_points_class(height, first, second, settled):
     odds[row := scene.points["row"].argmin()] = 0.7 * np.eye(6)[first - 1] + 0.3 * np.eye(6)[second - 1]
     poll = layered(Poll.of(odds), scene, classes)
     assert classes.codes[poll.numbers[row]] == settled and poll.heights[row] == pytest.approx(height, abs=1e-4)
+
+
+@pytest.mark.parametrize("grade", [0, 0.12])
+@pytest.mark.parametrize("density", [0.5, 10])
+def test_roofs_and_ground_are_told_by_their_edges(density, grade):
+    x, y = np.random.default_rng(0).uniform(0, 200, (2, int(density * 200**2)))
+
+    def square(east, north, half):
+        return np.maximum(abs(x - east), abs(y - north)) < half
+
+    hall, block = square(50, 50, 35), square(150, 50, 30) & ~square(150, 50, 15)
+    dug_in, terrace = square(50, 150, 8), square(100, 170, 12)
+    roof = hall | block | dug_in
+    z = grade * x + 9 * (hall | block) + 3 * terrace + np.select([dug_in, square(50, 168, 10)], [4, (178 - y) / 5])
+    wrong = square(50, 50, 18) | square(150, 150, 12)
+    found = mistaken(np.c_[x, y, z], roof == wrong, roof != wrong, np.zeros(3))
+    assert not found[~wrong].any() and found[wrong].mean() > 0.999  # A corner's last point may be out of reach.

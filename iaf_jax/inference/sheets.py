@@ -17,7 +17,7 @@ _SMOOTH = 0.3  # Neighbours are on one surface if they differ in height by less 
 _GRADE = 0.2  # ... and this much for each metre between them.
 _STOREY = 2.5
 _NEIGHBORS = 9
-_FEWEST_WALLS = 0.2  # The share of a roof's edge that drops to the ground.
+_FEWEST_WALLS = 0.35  # The share of a roof's edge that drops to the ground.
 _LEAST_CONTACT = 0.08  # The share of false ground's edge that runs smoothly into a roof.
 
 
