@@ -15,8 +15,9 @@ from iaf_jax.host.compiling import kernel
 _CELL = 2.0  # In metres, as are the next few.
 _SMOOTH = 0.3  # Neighbours are on one surface if they differ in height by less than this ...
 _GRADE = 0.2  # ... and this much for each metre between them.
-_STOREY = 2.5
+_ALOFT = 1.5  # False ground stands this far above all the true ground around its roof.
 _NEIGHBORS = 9
+_OPEN_GROUND = 25  # Cells. A smaller sheet may be a speck on a roof.
 _FEWEST_WALLS = 0.35  # The share of a roof's edge that drops to the ground.
 _LEAST_CONTACT = 0.08  # The share of false ground's edge that runs smoothly into a roof.
 
@@ -34,10 +35,10 @@ def mistaken(
         return np.zeros(len(xyz), bool)
     plan = xyz[rows] * [1, 1, 0]
     near = kdtree.nearest(kdtree.build(plan), plan, min(_NEIGHBORS, len(rows)))
-    drops = (z := xyz[rows, 2])[:, None] - z[near]
-    smooth = abs(drops) < _SMOOTH + _GRADE * np.hypot(*(plan[near, axis] - plan[:, [axis]] for axis in range(2)))
+    z, gaps = xyz[rows, 2], np.hypot(*(plan[near, axis] - plan[:, [axis]] for axis in range(2)))
+    smooth = abs(z[:, None] - z[near]) < _SMOOTH + _GRADE * gaps
     sheets = _components(near, (roof[:, None] == roof[near]) & (smooth | roof[:, None]))
-    wrong = _wrong_sheets(sheets, roof, near, drops, smooth)[sheets]
+    wrong = _wrong_sheets(sheets, roof, near, z, smooth)[sheets]
     # A sheet's ragged edge reaches into the cells beside it.
     becomes = np.zeros((2, len(firsts)), bool)
     for label, cells in zip((True, False), becomes, strict=True):
@@ -49,22 +50,26 @@ def _wrong_sheets(
     sheets: Int[np.ndarray, " cells"],
     roof: Bool[np.ndarray, " cells"],
     near: Int[np.ndarray, "cells k"],
-    drops: Float[np.ndarray, "cells k"],
+    z: Float[np.ndarray, " cells"],
     smooth: Bool[np.ndarray, "cells k"],
 ) -> Bool[np.ndarray, " cells"]:
     """By the number of each, which is that of one of its cells."""
     cell, slot = np.nonzero(sheets[:, None] != sheets[near])
-    other, drop, level = near[cell, slot], drops[cell, slot], smooth[cell, slot]
+    other, level = near[cell, slot], smooth[cell, slot]
     own, theirs = sheets[cell], sheets[other]
 
     def total(values: np.ndarray) -> Float[np.ndarray, " cells"]:
         return np.bincount(own, values, len(sheets))
 
     edges, sizes = total(np.ones(len(own))), np.bincount(sheets, minlength=len(sheets))
-    no_roof = roof & (total(~level & (drop > 0)) < _FEWEST_WALLS * edges)
-    high = roof & (total(drop > _STOREY) > 0.5 * edges)
-    contacts = total(level & high[theirs] & (sizes[theirs] > sizes[own] / 2))
-    return no_roof | (~roof & (contacts > _LEAST_CONTACT * edges))
+    no_roof = roof & (total(~level & (z[cell] > z[other])) < _FEWEST_WALLS * edges)
+    contact = level & (roof & ~no_roof)[theirs] & (sizes[theirs] > sizes[own] / 2)
+    suspect = ~roof & (total(contact) > _LEAST_CONTACT * edges)
+    # A terrace may meet a roof too, but the hillside then reaches as high.
+    hillside, is_open = np.full(len(sheets), -np.inf), (~roof & ~suspect & (sizes >= _OPEN_GROUND))[theirs]
+    np.maximum.at(hillside, own[is_open], z[other[is_open]])
+    is_aloft = np.isfinite(hillside[theirs]) & (z[cell] > hillside[theirs] + _ALOFT)
+    return no_roof | (suspect & (total(contact & is_aloft) > _LEAST_CONTACT * edges))
 
 
 @kernel
