@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 .PHONY: demo aerial test test-slow test-newest lint bench
 
 demo: .venv/installed
-	$(BIN)/iaf-jax simulate --seed=0 --output=runs/demo-survey/scan.laz --overwrite
+	$(BIN)/iaf-jax simulate --seed=20 --output=runs/demo-survey/scan.laz --overwrite
 	$(BIN)/iaf-jax predict --model=aerial --output=runs/demo-survey/labelled.laz --picture runs/demo-survey/scan.laz
 	$(BIN)/iaf-jax --config=demo --workdir=runs/demo
 	$(BIN)/iaf-jax predict --workdir=runs/demo --output=runs/demo/labelled.ply --picture runs/demo-rooms/val/room_0.ply
@@ -13,7 +13,8 @@ demo: .venv/installed
 # Rebuilds the shipped aerial model from its seed. It resumes if it is stopped.
 aerial: .venv/installed
 	$(BIN)/iaf-jax --config=aerial --workdir=runs/aerial
-	$(BIN)/python -c 'from iaf_jax.storage.weights import ship; ship("runs/aerial", "aerial")'
+	$(BIN)/iaf-jax --config=aerial_wide --config.train.init_from=runs/aerial --workdir=runs/aerial-wide
+	$(BIN)/python -c 'from iaf_jax.storage.weights import ship; ship("runs/aerial-wide", "aerial")'
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"

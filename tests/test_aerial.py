@@ -38,7 +38,9 @@ def in_a_scratch_folder(aerial, tmp_path, monkeypatch):
 
 def test_it_is_small_and_made_by_its_config(aerial):
     assert sum(file.stat().st_size for file in weights.SHIPPED.rglob("*")) < 5e6
-    shipped, recipe = (to_plain(each) for each in (aerial.model.settings, load_settings("aerial", {"data.root": ""})))
+    shipped, recipe = (
+        to_plain(each) for each in (aerial.model.settings, load_settings("aerial_wide", {"data.root": ""}))
+    )
     assert shipped == recipe and aerial.step == recipe["train"]["steps"]
 
 

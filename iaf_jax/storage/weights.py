@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from iaf_jax.errors import UserError
 from iaf_jax.runtime.atomic import replacing
+from iaf_jax.settings.configs import with_values
 from iaf_jax.storage.run_folder import RunFolder
 
 SHIPPED = Path(__file__).parent.parent / "pretrained"
@@ -75,6 +76,8 @@ def ship(workdir: str | Path, name: str) -> None:
     settings, manifest = run.read()
     variables, record = read_weights(run, settings.eval.checkpoint)
     arrays: dict[str, Any] = {key: np.asarray(x, np.float16) for key, x in flatten_dict(variables, sep="/").items()}
-    destination.write(replace(settings, data=replace(settings.data, root="")), manifest)
+    destination.write(
+        with_values(settings, {"data.root": "", "train.init_from": ""}), replace(manifest, chosen_keys=())
+    )
     with replacing(destination.path / _FILE) as temporary:
         np.savez(temporary, record=json.dumps({key: record[key] for key in _RECORDED}), **arrays)

@@ -101,7 +101,7 @@ def _for_the_air(_: str) -> Settings:
         augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.25),
         optimizer=replace(small.optimizer, rate=0.003, momentum=0.95, warmup=0.02, weight_decay=0.05, clip_norm=3.0),
         train=replace(small.train, batch_size=1, label_smoothing=0.02, class_balance=0.3, dice=0),
-        eval=Eval(paper="whole", window=160.0, margin=0.04, ipbm=Ipbm(enabled=False)),
+        eval=Eval(paper="whole", window=128.0, margin=0.04, ipbm=Ipbm(enabled=False)),
     )
 
 
