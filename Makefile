@@ -14,7 +14,7 @@ demo: .venv/installed
 aerial: .venv/installed
 	$(BIN)/iaf-jax --config=aerial --workdir=runs/aerial
 	$(BIN)/iaf-jax --config=aerial_wide --config.train.init_from=runs/aerial --workdir=runs/aerial-wide
-	$(BIN)/python -c 'from iaf_jax.storage.weights import ship; ship("runs/aerial-wide", "aerial")'
+	$(BIN)/python -c 'from iaf_jax.storage.weights import ship; ship("runs/aerial-wide", "aerial", odds={14: 0.03})'
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"

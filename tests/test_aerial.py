@@ -96,6 +96,17 @@ def test_a_run_is_shipped_at_half_precision(trained_run, tmp_path, monkeypatch):
     assert shipped.record["calibration"] == run.record["calibration"]
 
 
+def test_shipping_can_make_a_class_less_likely(tmp_path, monkeypatch, aerial):
+    source = weights.find_run("aerial").path
+    monkeypatch.setattr(weights, "SHIPPED", tmp_path / "shipped")
+    weights.ship(source, "wary", odds={6: 0.1})
+    new, old = (
+        each["params"]["head"]["bias"]
+        for each in (weights.read_weights(weights.find_run("wary"), "best").variables, aerial.variables)
+    )
+    np.testing.assert_allclose(np.exp(new - old), np.where(np.equal(aerial.classes.codes, 6), 0.1, 1), rtol=0.01)
+
+
 @pytest.mark.slow
 def test_fine_tuning_adopts_its_network_and_the_classes_that_meet(aerial, cli, tmp_path):
     for part, seed in (("train", 0), ("val", 1)):

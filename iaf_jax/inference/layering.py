@@ -40,6 +40,8 @@ def _move_odds(
     for row, height in enumerate(above):
         if np.isnan(height):
             continue
+        if height < _TURF:  # The network agrees that it is low, so the surface's doubt does not count.
+            odds[row, ground], odds[row, low] = odds[row, ground] + odds[row, low], 0
         plants = odds[row, low] + odds[row, medium] + odds[row, high]
         odds[row, low] = odds[row, medium] = odds[row, high] = 0
         layer = low if height < borders[0] else medium if height < borders[1] else high

@@ -17,6 +17,8 @@ from iaf_jax.inputs import augment as augmentation
 from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, channel
 from iaf_jax.settings.schema import Augment, Cropping
 
+_COARSEST_VOXEL = 16  # Of a network with five levels, in its finest.
+
 
 class Crop(NamedTuple):
     """The network's input, and the points of the scene that it speaks for."""
@@ -123,6 +125,8 @@ class Cropper:
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if cropping.origin == "floor":
             origin[2] = floor
+        if "relief" in cropping.extras and cropping.voxel:  # Like relief's cells, the voxels lie on the map's grid.
+            origin -= (origin + scene.origin) % (_COARSEST_VOXEL * cropping.voxel * self.scale) * (augment is None)
         xyz = (source - origin) / self.scale
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))

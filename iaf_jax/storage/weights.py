@@ -68,14 +68,19 @@ def _read_shipped(folder: RunFolder, step: str | int) -> Weights:
     return Weights(jax.device_put(variables, devices.replicated()), record)
 
 
-def ship(workdir: str | Path, name: str) -> None:
-    """Keeps what labelling and fine-tuning need of a run, at half precision."""
+def ship(workdir: str | Path, name: str, odds: dict[int, float] | None = None) -> None:
+    """Keeps what labelling and fine-tuning need of a run, at half precision.
+
+    `odds` has factors by class code, for the classes that a lean network gives too readily on real scans.
+    """
     from flax.traverse_util import flatten_dict
 
     run, destination = RunFolder(workdir), RunFolder(SHIPPED / name)
     settings, manifest = run.read()
     variables, record = read_weights(run, settings.eval.checkpoint)
-    arrays: dict[str, Any] = {key: np.asarray(x, np.float16) for key, x in flatten_dict(variables, sep="/").items()}
+    arrays: dict[str, Any] = {key: np.array(x, np.float16) for key, x in flatten_dict(variables, sep="/").items()}
+    for code, factor in (odds or {}).items():
+        arrays["params/head/bias"][manifest.classes.codes.index(code)] += np.log(factor)
     destination.write(
         with_values(settings, {"data.root": "", "train.init_from": ""}), replace(manifest, chosen_keys=())
     )
