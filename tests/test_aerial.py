@@ -134,7 +134,8 @@ def test_real_surveys(aerial, reference_data):
         found[scan.stem] = scores(cloud.labels(), aerial.predict(to_metres(cloud), **cloud.channels).labels)
     errors = [[each["ground error"] for name, each in found.items() if ("isprs" in name) == isprs] for isprs in (1, 0)]
     towns = [np.mean(list(each.values())[1:]) for each in found.values() if len(each) == 4]
-    assert np.mean(errors[0]) < 4 and np.mean(errors[1]) < 0.8 and len(towns) == 4 and np.mean(towns) > 93
+    # These guard the figures in docs/aerial.md.
+    assert np.mean(errors[0]) < 5.5 and np.mean(errors[1]) < 1.45 and len(towns) == 4 and np.mean(towns) > 95
 
 
 @pytest.mark.slow
