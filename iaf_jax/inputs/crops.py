@@ -125,8 +125,9 @@ class Cropper:
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if cropping.origin == "floor":
             origin[2] = floor
-        if "relief" in cropping.extras and cropping.voxel:  # Like relief's cells, the voxels lie on the map's grid.
-            origin -= (origin + scene.origin) % (_COARSEST_VOXEL * cropping.voxel * self.scale) * (augment is None)
+        if augment is None and cropping.voxel and "relief" in cropping.extras:
+            # Like relief's cells, the voxels lie on the map's grid.
+            origin -= (origin + scene.origin) % (_COARSEST_VOXEL * cropping.voxel * self.scale)
         xyz = (source - origin) / self.scale
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
