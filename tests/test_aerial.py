@@ -136,6 +136,8 @@ def test_real_surveys(aerial, reference_data):
     towns = [np.mean(list(each.values())[1:]) for each in found.values() if len(each) == 4]
     # These guard the figures in docs/aerial.md.
     assert np.mean(errors[0]) < 5.5 and np.mean(errors[1]) < 1.45 and len(towns) == 4 and np.mean(towns) > 95
+    if not (np.mean(errors[0]) < 4 and np.mean(errors[1]) < 0.8):
+        pytest.xfail("The ground errors are not yet under 4% and 0.8%, which would be clearly better than SMRF's.")
 
 
 @pytest.mark.slow
