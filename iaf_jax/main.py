@@ -16,7 +16,7 @@ from iaf_jax.runtime.huge_pages import computes_on_cpu, restart_with_huge_pages
 
 log = logging.getLogger("iaf_jax")
 
-_RUN_NETWORKS = ("train", "crossval", "eval", "predict", "report", "submit")
+_RUN_NETWORKS = ("train", "crossval", "eval", "predict", "complete", "report", "submit")
 
 
 def _join_cluster(flags: argparse.Namespace) -> None:

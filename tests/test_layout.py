@@ -8,9 +8,10 @@ from graphlib import TopologicalSorter
 from tests.helpers import REPOSITORY
 
 # Each may import only those before it.
-LAYERS = (
-    "errors runtime host io settings data ops models inputs metrics storage inference training report sweeps cli main"
-)
+LAYERS = """
+    errors runtime host io settings data ops models inputs metrics storage inference training completion report sweeps
+    cli main
+"""
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (REPOSITORY / "iaf_jax").rglob("*.py")

@@ -76,6 +76,25 @@ def _submit_parts(flags: argparse.Namespace, parts: int) -> None:
     log.info("Submitted %s. The logs are in %s.", ", ".join(slurm.submit(jobs, logs, resources)), logs)
 
 
+def complete(flags: argparse.Namespace) -> None:
+    from iaf_jax.completion.files import CompleteOptions, complete_file, format_places
+    from iaf_jax.io.outputs import pair_outputs
+
+    if flags.scan.is_dir():
+        raise UserError(
+            f"{flags.scan} is a folder. Complete one of its scans with --workdir=RUN, and label the others with "
+            "`iaf-jax predict --workdir=RUN`."
+        )
+    draw = None
+    if flags.picture:
+        from iaf_jax.report import completed_scan
+
+        draw = completed_scan.save_picture
+    [(destination, source)] = pair_outputs([flags.scan], flags.output).items()
+    places = complete_file(source, destination, CompleteOptions(**_given(flags, CompleteOptions)), flags.started, draw)
+    print(json.dumps(places) if flags.json else format_places(places))
+
+
 def score(flags: argparse.Namespace) -> None:
     from iaf_jax.metrics.scoring import ScoreOptions, score_files
     from iaf_jax.settings.schema import Ipbm, checked
@@ -133,7 +152,7 @@ def sweep(flags: argparse.Namespace) -> None:
 
 
 COMMANDS = {each.__name__: each for each in (train, crossval, predict, score, info, report, export, submit, sweep)}
-COMMANDS |= {"eval": evaluate, "simulate": simulate}
+COMMANDS |= {"eval": evaluate, "complete": complete, "simulate": simulate}
 
 
 def _new_run(flags: argparse.Namespace, suffix: str = "") -> tuple["Settings", Path]:

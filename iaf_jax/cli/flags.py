@@ -96,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     train = command("train", "Train or resume, then evaluate.", "data.root, train.minutes or seed")
     evaluate = command("eval", "Score a checkpoint on labelled scenes.", "eval.augmentations or eval.ipbm.k")
     predict = command("predict", "Label scans.", "eval.votes or eval.memory_gb")
+    complete = command("complete", "Label a scan from a few painted patches.")
     score = command("score", "Score any tool's predictions, with IPBM.")
     info = command("info", "Describe a scan.")
     simulate = command("simulate", "Write a simulated airborne survey, with its true classes.")
@@ -120,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="aerial|RUN",
             help="the shipped aerial model, or a run folder",
         )
-    for each in (train, crossval, evaluate, predict, report, export, submit, sweep):
+    for each in (train, crossval, evaluate, predict, report, export, submit, sweep, complete):
         each.add_argument(
             "--plugin", dest="plugins", action="append", default=[], metavar="FILE", help="your own code, to run first"
         )
@@ -142,14 +143,17 @@ def _parser() -> argparse.ArgumentParser:
 
     predict.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="a point file, or a folder of them")
     predict.add_argument("--output", required=True, metavar="FILE_OR_DIR")
-    predict.add_argument("--field", help="the field to write, such as classification (default: prediction)")
+    for each in (predict, complete):
+        each.add_argument("--field", help="the field to write, such as classification (default: prediction)")
+        each.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
+        each.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier output")
     predict.add_argument("--probabilities", action="store_true", help="add a field probability_CODE for each class")
     predict.add_argument("--features", action="store_true", help="add the network's last layer, as fields feature_N")
-    predict.add_argument("--picture", action="store_true", help="also write a PNG beside each output")
     predict.add_argument(
         "--no-check", dest="check", action="store_false", help="label a scan that looks unlike the training scans"
     )
     _add_job_flags(predict)
+    _add_complete_flags(complete)
     _add_score_flags(score)
     _add_sweep_flags(sweep)
     info.add_argument("scan", type=Path, metavar="SCAN")
@@ -164,17 +168,17 @@ def _parser() -> argparse.ArgumentParser:
     submit.add_argument("--split", choices=("test", "val", "train"), default="test")
     submit.add_argument("--output", type=Path, required=True, metavar="ZIP_OR_DIR")
 
-    for each in (train, crossval, evaluate, predict, score, info):
+    for each in (train, crossval, evaluate, predict, complete, score, info):
         each.add_argument(
             "--columns", metavar="x,y,z,...", help="the columns of text, NPY or BIN scans; _ passes one over"
         )
-    for each in (train, crossval, evaluate, predict, score):
+    for each in (train, crossval, evaluate, predict, complete, score):
         each.add_argument(
             "--unit", choices=METRES_PER_UNIT, help="of the coordinates (default: the file's, or as in training, or m)"
         )
-    for each in (train, crossval, evaluate, predict):
+    for each in (train, crossval, evaluate, predict, complete):
         each.add_argument("--up-axis", choices=UP_AXES, help="default: as in training, or z")
-    for each in (train, crossval, evaluate, score, info, sweep):
+    for each in (train, crossval, evaluate, complete, score, info, sweep):
         each.add_argument("--json", action="store_true", help="print one JSON object")
     for each in (evaluate, score):
         each.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores by class and by scene")
@@ -189,12 +193,27 @@ def _add_job_flags(predict: argparse.ArgumentParser) -> None:
         metavar="CODE,...|none",
         help="leave points of these classes as they are, besides LAS's noise, overlap and withheld ones",
     )
-    predict.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier output")
     job = predict.add_argument_group("many scans")
     job.add_argument("--skip-existing", action="store_true", help="pass over scans whose output exists, to resume")
     job.add_argument("--part", type=_part, default=(1, 1), metavar="I/N", help="label only part I of N, from 1")
     job.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="submit the parts as an array; put it last")
     job.add_argument("--jobs", type=int, default=10, choices=range(1, 1025), metavar="N", help="parts (default: 10)")
+
+
+def _add_complete_flags(complete: argparse.ArgumentParser) -> None:
+    complete.add_argument("scan", type=Path, metavar="SCAN", help="a point file with some labelled points")
+    complete.add_argument("--output", required=True, metavar="FILE")
+    complete.add_argument("--label-field", help="the painted field (default: the one with a usual name)")
+    complete.add_argument(
+        "--unlabelled", type=_codes, metavar="CODE,...", help="besides negative codes (default: 0, and LAS's 1)"
+    )
+    complete.add_argument(
+        "--model", type=_folder, metavar="aerial|RUN", help="a model to start from (default: aerial, if outdoors)"
+    )
+    complete.add_argument(
+        "--workdir", type=_folder, metavar="RUN", help="keep a run there for other scans, or continue that one"
+    )
+    complete.add_argument("--minutes", type=float, help="the time to learn in, where a network is trained (default: 1)")
 
 
 def _add_score_flags(score: argparse.ArgumentParser) -> None:

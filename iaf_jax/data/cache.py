@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -88,17 +89,24 @@ def store_all(sources: Sequence[Source], quietly: bool = False) -> list[StoredSc
 
 def store(source: Source) -> StoredScene:
     """Reads the source, unless neither it nor the code that reads it has changed since the last time."""
-    identity = _digest(
-        [[str(file.resolve()) for file in source.files], _describe(source.reader), *map(_describe, source.arguments)]
-    )
     # The change time catches edits that keep the size and put the modification time back.
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
-    points_file = cache_folder("scenes") / identity / f"{_digest([stats, _reader_code()])}.npy"
+    points_file = _folder_of(source) / f"{_digest([stats, _reader_code()])}.npy"
     try:
         return _load(source, points_file)
     except Exception:  # Missing or damaged, in any way: the source has it all.
         _save(source, points_file)
         return _load(source, points_file)
+
+
+def forget(source: Source) -> None:
+    """For a source that is about to be deleted."""
+    shutil.rmtree(_folder_of(source), ignore_errors=True)
+
+
+def _folder_of(source: Source) -> Path:
+    files = [str(file.resolve()) for file in source.files]
+    return cache_folder("scenes") / _digest([files, _describe(source.reader), *map(_describe, source.arguments)])
 
 
 def hold(source: Source, labels: LabelMap) -> StoredScene:

@@ -1,13 +1,13 @@
 """From a file's cloud to what a network reads: metres with z up, and the channels it has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from iaf_jax.data.scene import RawScene
 from iaf_jax.errors import UserError
 from iaf_jax.io import Cloud
-from iaf_jax.io.channels import channel, own_fields
+from iaf_jax.io.channels import CHANNELS, REGION, channel, own_fields
 from iaf_jax.io.cloud import as_rgb8
 from iaf_jax.io.frame import to_metres, turn_upright
 
@@ -28,6 +28,21 @@ def to_raw_scene(
         if channel(name).is_direction:
             channels[name] = turn_upright(channels[name], up_axis).astype(np.float32)
     return RawScene(to_metres(cloud, unit, up_axis), channels)
+
+
+def checked_arrays(xyz: np.ndarray, channels: Mapping[str, np.ndarray | None], fields: Iterable[str]) -> RawScene:
+    """A scan from a caller's arrays. `fields` may be given besides the built-in channels."""
+    xyz = np.asarray(xyz)
+    if xyz.ndim != 2 or xyz.shape[1] != 3:
+        raise UserError(f"`xyz` must have the shape [n, 3], not {list(xyz.shape)}.")
+    given = {name: np.asarray(values) for name, values in channels.items() if values is not None}
+    known = dict.fromkeys((*CHANNELS, REGION, *fields))
+    for name, values in given.items():
+        if name not in known:
+            raise UserError(f"There is no channel `{name}`. Choose from: {', '.join(known)}.")
+        if values.shape != (shape := (len(xyz), *channel(name).shape)):
+            raise UserError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
+    return RawScene(xyz, given)
 
 
 def with_rgb8(scan: RawScene, peak: float | None = None) -> RawScene:

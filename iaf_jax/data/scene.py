@@ -30,11 +30,13 @@ class RawScene(NamedTuple):
 
     @staticmethod
     def joined(parts: Iterable["RawScene"]) -> "RawScene":
-        """Their positions and channels."""
+        """Their positions, channels and codes."""
         if len(scans := list(parts)) == 1:
             return scans[0]
         channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
-        return RawScene(np.concatenate([scan.xyz.T for scan in scans], axis=1).T, channels)
+        codes = [scan.codes for scan in scans if scan.codes is not None]
+        xyz = np.concatenate([scan.xyz.T for scan in scans], axis=1).T
+        return RawScene(xyz, channels, np.concatenate(codes) if codes else None)
 
     def select(self, rows: np.ndarray | slice) -> "RawScene":
         channels = {name: values[rows] for name, values in self.channels.items()}

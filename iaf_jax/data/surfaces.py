@@ -17,14 +17,21 @@ _ROOM_HEIGHT = 1.8  # Metres, at least.
 _WIDE = 20.0  # Metres. An aerial tile is wider, and a room with no ceiling is narrower.
 
 
+def principal_axes(
+    neighborhoods: Float[np.ndarray, "n k 3"],
+) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3 3"]]:
+    """The summed squares along each one's axes, ascending, and those axes as columns."""
+    offsets = neighborhoods - neighborhoods.mean(axis=1, keepdims=True)
+    return np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets)
+
+
 class Planes(NamedTuple):
     flat: Bool[np.ndarray, " n"]
     normals: Float[np.ndarray, "n 3"]
 
     @staticmethod
     def fit(neighborhoods: Float[np.ndarray, "n k 3"]) -> "Planes":
-        offsets = neighborhoods - neighborhoods.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets)
+        variances, axes = principal_axes(neighborhoods)
         return Planes(variances[:, 0] < _FLAT * variances[:, 1], axes[:, :, 0])
 
     @property

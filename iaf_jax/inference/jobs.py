@@ -9,6 +9,7 @@ from tqdm import tqdm
 from iaf_jax.errors import UserError
 from iaf_jax.inference.labelling import Draw, PredictOptions, label_file
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.writing import check_field_name
 from iaf_jax.runtime.atomic import remove_leftovers
 
 log = logging.getLogger(__name__)
@@ -18,8 +19,7 @@ def label_files(
     segmenter: Segmenter, pairs: dict[Path, Path], options: PredictOptions, draw: Draw | None = None
 ) -> None:
     """`pairs` has the input of each output. Raises at the end if any failed."""
-    if options.field.lower() in ("x", "y", "z", "confidence") or not options.field.strip():
-        raise UserError(f"--field={options.field} would replace the positions or the confidence. Choose another name.")
+    check_field_name(options.field)
     for folder in {destination.parent for destination in pairs}:
         remove_leftovers(folder)
     waiting = {output: scan for output, scan in pairs.items() if not (options.skip_existing and output.exists())}

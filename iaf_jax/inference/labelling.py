@@ -1,30 +1,25 @@
 """Labelling one scan, from file to file."""
 
 import logging
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from iaf_jax import io
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.scans import to_raw_scene
 from iaf_jax.data.scene import RawScene
-from iaf_jax.errors import UserError
 from iaf_jax.inference.keeping import Keeper
 from iaf_jax.inference.prediction import Prediction, Request
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inference.vetting import Reading
+from iaf_jax.inference.writing import check_codes, check_destination, with_progress, write_labelled
 from iaf_jax.io.channels import own_fields
-from iaf_jax.io.cloud import Labelling, single_columns, unused_name
+from iaf_jax.io.cloud import Labelling, single_columns
 from iaf_jax.io.frame import unit_lengths
-from iaf_jax.io.outputs import check_replaceable
-from iaf_jax.runtime.atomic import check_room, replacing
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +52,8 @@ def label_file(
     later = io.read_chunks(source, options.columns)
     first, classes = next(later), segmenter.classes
     field = first.find(options.field) or options.field
-    _check_field(first, field, segmenter, destination)
-    if not options.overwrite:
-        check_replaceable(destination, partial(_is_labelled, field=field), "Pass --overwrite to replace it.")
-    check_room(destination, source.stat().st_size * (destination.suffix == source.suffix))
+    check_codes(first.name, field, classes.codes, destination)
+    check_destination(source, destination, field, options.overwrite)
     stated, options = options, _with_training_frame(options, first, segmenter)
     metres, metres_up = unit_lengths(first, options.unit)
     believed = bool(stated.unit), bool(stated.up_axis or first.frame.crs), first.frame.metres is not None
@@ -76,7 +69,7 @@ def label_file(
         return keeper.hide(chunk, to_raw_scene(chunk, options.unit, options.up_axis, inputs))
 
     request = Request(options.protocol, options.probabilities, options.features)
-    scans = map(as_input, _with_progress(chain([first], later), first.total, "Reading"))
+    scans = map(as_input, with_progress(chain([first], later), first.total, "Reading"))
     result = segmenter.predict_chunks(scans, str(source), request, reading)
     if kept := keeper.restore(result):
         log.info(
@@ -88,26 +81,8 @@ def label_file(
     labelling = Labelling(field, dict(zip(classes.codes, classes.names, strict=True)))
     if draw:  # Before the scan, whose presence says that all is done.
         draw(destination.with_suffix(".png"), source, result, classes, options)
-    if (waveforms := source.with_suffix(".wdp")).is_file() and destination.suffix.lower() in (".las", ".laz"):
-        with replacing(destination.with_suffix(".wdp")) as temporary:
-            shutil.copyfile(waveforms, temporary)
-    io.write_chunks(destination, _labelled(_with_progress(again, first.total, "Writing"), result, labelling))
-    if destination.name.lower().endswith(".copc.laz"):
-        log.info("%s is plain LAZ. For tools that go by the name, rename it without `.copc`.", destination)
+    write_labelled(source, again, destination, _new_fields(result, field, classes.codes), labelling)
     return len(result.labels)
-
-
-def _with_progress(chunks: Iterator[io.Cloud], total: int | None, task: str) -> Iterator[io.Cloud]:
-    with tqdm(desc=task, total=total, unit="pt", unit_scale=True, leave=False, delay=2, disable=None) as bar:
-        for chunk in chunks:
-            yield chunk
-            bar.update(len(chunk))
-
-
-def _is_labelled(cloud: io.Cloud, field: str) -> bool:
-    """Whether it is an output of ours. Only LAS and PLY have room to say so."""
-    marks = Path(cloud.name).suffix.lower() in (".las", ".laz", ".ply")
-    return bool(cloud.labelling or ("confidence" in cloud.fields and cloud.find("prediction" if marks else field)))
 
 
 def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Segmenter) -> PredictOptions:
@@ -121,19 +96,6 @@ def _with_training_frame(options: PredictOptions, cloud: io.Cloud, segmenter: Se
     return options
 
 
-def _check_field(cloud: io.Cloud, field: str, segmenter: Segmenter, destination: Path) -> None:
-    """Refuses before the work is done, rather than after."""
-    codes = segmenter.classes.codes
-    if (
-        field == "classification"
-        and destination.suffix.lower() in (".las", ".laz")
-        and not 0 <= min(codes) <= max(codes) <= 255
-    ):
-        raise UserError(
-            f"{cloud.name}: LAS's classification holds 0 to 255, unlike the codes {list(codes)}. Use another --field."
-        )
-
-
 def _new_fields(result: Prediction, field: str, codes: tuple[int, ...]) -> dict[str, np.ndarray]:
     fields = {field: result.labels, "confidence": result.confidence}
     if result.height_above_ground is not None:
@@ -141,17 +103,3 @@ def _new_fields(result: Prediction, field: str, codes: tuple[int, ...]) -> dict[
     if result.probabilities is not None:
         fields |= {f"probability_{code}": values for code, values in zip(codes, result.probabilities.T, strict=True)}
     return fields if result.features is None else fields | single_columns({"feature": result.features})
-
-
-def _labelled(chunks: Iterator[io.Cloud], result: Prediction, labelling: Labelling) -> Iterator[io.Cloud]:
-    start, fields = 0, _new_fields(result, labelling.field, tuple(labelling.names))
-    for chunk in chunks:
-        rows = slice(start, start := start + len(chunk))
-        # The input's own fields of these names are kept, except for one that the user has asked to have replaced.
-        asked = {labelling.field} - {"prediction"}
-        theirs = (
-            () if _is_labelled(chunk, labelling.field) else [n for n in fields if n in chunk.fields and n not in asked]
-        )
-        kept = {unused_name(f"source_{name}", chunk.fields): chunk.fields[name] for name in theirs}
-        added = {name: np.ascontiguousarray(values[rows]) for name, values in fields.items()}
-        yield replace(chunk, labelling=labelling).with_fields(kept | added)

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.experience import Impression
 from iaf_jax.data.scale import resolution
-from iaf_jax.data.scans import informative_channels, require_channels, with_rgb8
+from iaf_jax.data.scans import checked_arrays, informative_channels, require_channels, with_rgb8
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.errors import UserError
 from iaf_jax.inference.layering import layered
@@ -29,7 +29,6 @@ from iaf_jax.inference.vetting import Reading, Vetting
 from iaf_jax.inference.voting import Means, Poll
 from iaf_jax.inputs.crops import Crop
 from iaf_jax.io import CHUNK_POINTS
-from iaf_jax.io.channels import CHANNELS, REGION, channel
 from iaf_jax.metrics.reliability import Calibration, with_confidence
 from iaf_jax.runtime.atomic import scratch_name
 from iaf_jax.settings.configs import override
@@ -106,18 +105,9 @@ class Segmenter:
 
         The other channels are those of `Cloud.channels`, and any fields that the model was trained to read.
         """
-        xyz = np.asarray(xyz)
-        if xyz.ndim != 2 or xyz.shape[1] != 3:
-            raise UserError(f"`xyz` must have the shape [n, 3], not {list(xyz.shape)}.")
-        given = {name: np.asarray(values) for name, values in {"rgb": rgb, **channels}.items() if values is not None}
-        known = dict.fromkeys((*CHANNELS, REGION, *self.model.manifest.channels))
-        for name, values in given.items():
-            if name not in known:
-                raise UserError(f"There is no channel `{name}`. Choose from: {', '.join(known)}.")
-            if values.shape != (shape := (len(xyz), *channel(name).shape)):
-                raise UserError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
+        scan = checked_arrays(xyz, {"rgb": rgb, **channels}, self.model.manifest.channels)
         request, reading = Request(protocol, probabilities, features), Reading() if check_scale else None
-        return self.predict_chunks([RawScene(xyz, given)], "The cloud", request, reading)
+        return self.predict_chunks([scan], "The cloud", request, reading)
 
     def predict_chunks(
         self, chunks: Iterable[RawScene], name: str, request: Request, reading: Reading | None

@@ -43,6 +43,14 @@ def to_metres(cloud: Cloud, unit: str | None = None, up_axis: str = "z") -> Floa
     return xyz if across == up == 1 else xyz * [across, across, up]
 
 
+def from_metres(
+    xyz: Float[np.ndarray, "n 3"], cloud: Cloud, unit: str | None, up_axis: str
+) -> Float[np.ndarray, "n 3"]:
+    """Undoes `to_metres`."""
+    across, up = unit_lengths(cloud, unit)
+    return (xyz / [across, across, up]) @ turn_upright(np.eye(3), up_axis).T
+
+
 def _is_in_degrees(xyz: Float[np.ndarray, "n 3"], angular: bool, stated: bool) -> bool:
     if angular or stated:
         return angular

@@ -48,8 +48,8 @@ def _categories(
     return View(title, np.where(numbers < 0, len(names), numbers), (*names, rest), np.r_[colors, [(0.55, 0.5, 0.45)]])
 
 
-def class_view(title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...]) -> View:
-    return _categories(title, numbers, names, class_colors(names), "unlabelled")
+def class_view(title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...], rest: str = "unlabelled") -> View:
+    return _categories(title, numbers, names, class_colors(names), rest)
 
 
 def error_view(kinds: Int[np.ndarray, " n"]) -> View:

@@ -3,8 +3,6 @@
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from iaf_jax import io
 from iaf_jax.data.cache import Source
 from iaf_jax.data.classes import Legend
@@ -72,17 +70,15 @@ def _read(
     up_axis: str | None,
     fields: tuple[str, ...],
 ) -> RawScene:
-    scans, codes, rivals = [], [], set[str]()
+    scans, rivals = [], set[str]()
     for cloud in io.read_chunks(files[0], columns):
-        scans.append(to_raw_scene(cloud, unit, up_axis, fields))
-        codes.append(cloud.labels(label_field))
+        scans.append(to_raw_scene(cloud, unit, up_axis, fields)._replace(codes=cloud.labels(label_field)))
         rivals.update(() if label_field else cloud.label_rivals(cloud.label_field()))
     if cloud.label_field(label_field) in map(cloud.find, fields):
         raise UserError(
             f"`data.channels` names the labels of {files[0]}, `{cloud.label_field(label_field)}`. Remove it."
         )
-    channels = {name: np.concatenate([scan.channels[name] for scan in scans]) for name in scans[0].channels}
-    scan = with_rgb8(RawScene(np.concatenate([scan.xyz for scan in scans]), channels, np.concatenate(codes)))
+    scan = with_rgb8(RawScene.joined(scans))
     scan = scan._replace(channels={name: scan.channels[name] for name in informative_channels(scan)})
     field = cloud.label_field(label_field)
     return scan._replace(

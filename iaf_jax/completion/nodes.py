@@ -1,0 +1,78 @@
+"""Thinning a scan to the nodes on which its dabs are spread: all of a small scan, and a large one around its dabs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float64, Int, Int32, Int64
+from scipy import sparse
+
+from iaf_jax.data.cells import cell_of, group_cells
+from iaf_jax.data.scene import RawScene
+from iaf_jax.host import kdtree
+from iaf_jax.io import CHUNK_POINTS
+
+VOXEL = 0.03  # Like every length in this package, in units of the scan's scale, which is 1 m in a room.
+NO_NODE = -1
+_MOST_NODES = 500_000
+_ANCHORS = 200  # Of each class's painted points. The nodes are those nearest to one.
+
+
+class Nodes(NamedTuple):
+    rows: Int64[np.ndarray, " nodes"]  # The point of the scan that stands for each.
+    owners: Int32[np.ndarray, " n"]  # Each point's node, or `NO_NODE`.
+
+    @staticmethod
+    def of(xyz: Float[np.ndarray, "n 3"], order: Int64[np.ndarray, " m"], scale: float) -> "Nodes":
+        """Takes points in this order until there are enough nodes."""
+        origin, rows, reached = xyz[order[0]], order[:0], 0
+        while reached < len(order) and len(rows) <= _MOST_NODES:
+            rows = np.r_[rows, order[reached : (reached := reached + CHUNK_POINTS)]]
+            rows = rows[np.sort(group_cells(cell_of(xyz[rows] - origin, VOXEL * scale))[0])]
+        if len(rows) > _MOST_NODES:
+            order, rows = order[: np.argmax(order == rows[_MOST_NODES])], rows[:_MOST_NODES]
+        rows = rows[group_cells(cell_of(xyz[rows] - origin, VOXEL * scale))[0]]  # Neighbours are then near in memory.
+        owners, tree = np.full(len(xyz), NO_NODE, np.int32), kdtree.build(xyz[rows] - origin)
+        for part in np.split(order, range(CHUNK_POINTS, len(order), CHUNK_POINTS)):
+            owners[part] = kdtree.nearest(tree, xyz[part] - origin, 1)[:, 0]
+        owners[rows] = np.arange(len(rows))
+        return Nodes(rows, owners)
+
+    def means(self, values: np.ndarray) -> Float64[np.ndarray, "nodes *width"]:
+        """Of the points' values."""
+        sums = (
+            np.bincount(self.owners + 1, np.nan_to_num(column, posinf=0, neginf=0))[1:]
+            for column in values.reshape(len(values), -1).T
+        )
+        return (np.stack(list(sums)) / np.bincount(self.owners + 1)[1:]).T.reshape(-1, *values.shape[1:])
+
+    def averaged(self, scan: RawScene) -> RawScene:
+        return RawScene(self.means(scan.xyz), {name: self.means(values) for name, values in scan.channels.items()})
+
+    def votes(self, numbers: Int[np.ndarray, " n"], classes: int) -> Float[np.ndarray, "nodes classes"]:
+        """How many of each node's points have each class."""
+        rows = np.flatnonzero((numbers >= 0) & (self.owners != NO_NODE))
+        pairs = self.owners[rows].astype(np.int64) * classes + numbers[rows]
+        return np.bincount(pairs, minlength=len(self.rows) * classes).reshape(-1, classes).astype(np.float32)
+
+
+def group_means(groups: Int[np.ndarray, " n"], values: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "_ width"]:
+    """Groups are numbered from 0, and none is empty."""
+    members = sparse.csc_array((np.ones(len(groups), np.float32), groups, np.arange(len(groups) + 1)))
+    return members @ values / np.bincount(groups)[:, None].astype(np.float32)
+
+
+def outwards(xyz: Float[np.ndarray, "n 3"], painted: Int[np.ndarray, " n"]) -> Int64[np.ndarray, " finite"]:
+    """The points that have a position, from the nearest to a dab to the farthest. Unpainted ones are negative."""
+    rows, rng = np.flatnonzero(painted >= 0), np.random.default_rng(0)
+    anchors = np.concatenate(
+        [xyz[rng.choice(rows[painted[rows] == each], _ANCHORS)] for each in np.unique(painted[rows])]
+    )
+    origin, distance = anchors[0], np.full(len(xyz), np.inf, np.float32)
+    tree = kdtree.build(anchors - origin)
+    for start in range(0, len(xyz), CHUNK_POINTS):
+        part = start + np.flatnonzero(np.isfinite(xyz[start : start + CHUNK_POINTS]).all(axis=1))
+        if len(part):
+            distance[part] = np.linalg.norm(
+                xyz[part] - anchors[kdtree.nearest(tree, xyz[part] - origin, 1)[:, 0]], axis=1
+            )
+    return np.argsort(distance, kind="stable")[: np.isfinite(distance).sum()]

@@ -1,0 +1,68 @@
+"""Putting a trained model's labels to use, whatever the user's classes and codes are."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float32, Int
+
+from iaf_jax.completion.dabs import Dabs
+from iaf_jax.completion.nodes import Nodes
+from iaf_jax.completion.traits import Traits, own_traits
+from iaf_jax.data.classes import Classes
+from iaf_jax.inference.prediction import Prediction
+from iaf_jax.io.conventions import Asprs
+
+_TRACE = 0.1  # A smaller share of a class's dabs hardly ties it to one of the model's.
+_STRICTNESS = 3
+_HOPE = 0.1  # Added to each class's odds, so that a model that is sure overrules a forest that is.
+_ANKLE = 0.1  # Metres. Above this, heights count by their ratio.
+# A dab on the second class also speaks for the first, by this much.
+_KIN = {
+    (Asprs.MEDIUM_VEGETATION, Asprs.HIGH_VEGETATION): 0.4,
+    (Asprs.HIGH_VEGETATION, Asprs.MEDIUM_VEGETATION): 0.4,
+    (Asprs.LOW_VEGETATION, Asprs.GROUND): 0.2,
+    (Asprs.LOW_VEGETATION, Asprs.MEDIUM_VEGETATION): 0.2,
+    (Asprs.LOW_VEGETATION, Asprs.HIGH_VEGETATION): 0.2,
+}
+
+
+class Prior(NamedTuple):
+    """What a model made of every point, in its own classes."""
+
+    classes: Classes
+    numbers: Int[np.ndarray, " n"]
+    confidence: Float32[np.ndarray, " n"]
+    heights: Float32[np.ndarray, " n"] | None  # Above the ground. Only a model with ASPRS classes has them.
+
+    @staticmethod
+    def of(prediction: Prediction, classes: Classes) -> "Prior":
+        return Prior(classes, classes.numbers(prediction.labels), prediction.confidence, prediction.height_above_ground)
+
+    def shares(self, nodes: Nodes) -> Float[np.ndarray, "nodes theirs"]:
+        return normalised(nodes.votes(self.numbers, len(self.classes)))
+
+    def traits(self, nodes: Nodes) -> list[Traits]:
+        """Trees draw columns at random, so repeating one gives it weight."""
+        heights = [] if self.heights is None else [np.arcsinh(nodes.means(self.heights)[:, None] / _ANKLE)]
+        return [own_traits(self.shares(nodes))] * 2 + [own_traits(np.repeat(each, 16, axis=1)) for each in heights]
+
+    def translation(self, nodes: Nodes, dabs: Dabs, classes: int) -> Float[np.ndarray, "theirs classes"]:
+        """For each of the model's classes, the user's whose dabs lie on it. With no such dab, all are alike."""
+        sizes = np.bincount(dabs.owners)
+        weights = np.minimum(sizes / np.median(sizes), 1)[:, None] * np.eye(classes)[dabs.classes]
+        found = normalised(weights.T @ dabs.means(self.shares(nodes)[dabs.nodes])).T
+        kinship = np.eye(len(self.classes))
+        for pair, share in _KIN.items() if self.heights is not None else ():
+            kinship[tuple(map(self.classes.codes.index, pair))] = share
+        return normalised((kinship @ found + _TRACE) ** _STRICTNESS).astype(np.float32)
+
+    def weighed(
+        self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray, translation: Float[np.ndarray, "theirs classes"]
+    ) -> Float[np.ndarray, "m classes"]:
+        """The odds of these points, given what the model says of them."""
+        sure = self.confidence[rows, None]
+        return normalised((odds + _HOPE) * (sure * translation[self.numbers[rows]] + (1 - sure) / odds.shape[1]))
+
+
+def normalised(odds: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
+    return odds / np.maximum(odds.sum(axis=1, keepdims=True), 1e-30)

@@ -1,0 +1,71 @@
+"""From the dabs to every node's odds."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float32, Int
+
+from iaf_jax.completion.dabs import RADIUS, Dabs
+from iaf_jax.completion.doubts import trusted
+from iaf_jax.completion.forest import forest_odds
+from iaf_jax.completion.graph import Graph
+from iaf_jax.completion.nodes import Nodes
+from iaf_jax.completion.prior import Prior, normalised
+from iaf_jax.completion.review import uncertainty
+from iaf_jax.completion.segments import segmentations
+from iaf_jax.completion.traits import SIZES, own_traits, segment_traits, surroundings
+from iaf_jax.runtime.threads import prefetch
+
+
+@dataclass(frozen=True)
+class Method:
+    """The ingredients, which benchmarks.dabs leaves out one at a time."""
+
+    segments: bool = True
+    smoothing: bool = True
+    extents: bool = True
+    doubts: bool = True
+    model: bool = True
+
+
+class Spread(NamedTuple):
+    odds: Float32[np.ndarray, "nodes classes"]  # Before a model's labels have weighed them.
+    uncertainty: Float[np.ndarray, " nodes"]
+    translation: Float[np.ndarray, "theirs classes"] | None  # As `Prior.translation`.
+    doubted: list[int]  # A node in the middle of each dab that was not learned from.
+    segmentations: list[Int[np.ndarray, " nodes"]]
+
+
+def spread(
+    graph: Graph, nodes: Nodes, painted: Int[np.ndarray, " nodes"], classes: int, prior: Prior | None, method: Method
+) -> Spread:
+    """`painted` has class numbers, and is negative elsewhere."""
+    cuts, dabs = segmentations(graph), Dabs.of(graph.xyz, painted)
+    traits = [
+        own_traits(graph.looks, graph.xyz[:, 2:]),
+        *chain.from_iterable(prefetch(lambda size: surroundings(graph, size), SIZES)),
+        *prefetch(lambda segments: segment_traits(graph, segments), cuts * method.segments),
+        *(prior.traits(nodes) if prior else ()),
+    ]
+    trust = trusted(dabs, traits, cuts, classes) if method.doubts else np.ones(len(dabs.classes), bool)
+    doubted = [dabs.middle(graph.xyz, dab) for dab in np.flatnonzero(~trust).tolist()]
+    fixed = painted.copy()
+    fixed[dabs.nodes[~trust[dabs.owners]]] = -1
+    dabs = dabs.select(trust)
+    votes = forest_odds(traits, dabs, classes)
+    odds = normalised(votes**2 * (_extents(graph, dabs, classes) if method.extents else 1))
+    if method.smoothing:
+        odds, votes = prefetch(lambda each: graph.smoothed(each, fixed), (odds, votes))
+    translation = prior and prior.translation(nodes, dabs, classes)
+    final = odds if prior is None or translation is None else prior.weighed(odds, nodes.rows, translation)
+    return Spread(odds, uncertainty(final, votes), translation, doubted, cuts)
+
+
+def _extents(graph: Graph, dabs: Dabs, classes: int) -> Float32[np.ndarray, " classes"]:
+    """A class whose dabs lie far apart is probably large. Without this, a whiteboard takes over its wall."""
+    numbers, extents = dabs.classes[dabs.owners], np.zeros(classes, np.float32)
+    for number in np.unique(numbers):
+        extents[number] = graph.xyz[dabs.nodes[numbers == number]].var(axis=0).sum() + RADIUS**2
+    return extents

@@ -1,0 +1,101 @@
+"""Training a network on the spread labels, to label what lies far from the dabs, and other scans."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from jaxtyping import Float, Int
+from msgspec.structs import replace
+
+from iaf_jax import io
+from iaf_jax.data.cache import forget
+from iaf_jax.data.classes import IGNORED, Classes
+from iaf_jax.data.datasets import list_dataset
+from iaf_jax.data.datasets.description import NAME, Description
+from iaf_jax.data.scene import RawScene
+from iaf_jax.errors import UserError
+from iaf_jax.inference.prediction import scratch_folder
+from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.io.channels import channel
+from iaf_jax.runtime.atomic import check_room, scratch_name, write_json
+from iaf_jax.settings.configs import load_settings, with_values
+from iaf_jax.storage.run_folder import RunFolder
+from iaf_jax.training.run import train_and_evaluate
+
+_DATA = "model-labelled"  # In the run folder. It also marks the run as one that `complete` may replace.
+_UNSURE = 0.3  # This share of each class's nodes is not taught.
+
+
+class Lesson(NamedTuple):
+    workdir: str | Path | None
+    minutes: float
+    started: float  # On `time.monotonic`.
+    donor: str  # The model to start from, if the workdir has none.
+    scale: float
+    unit: str | None  # These two are how the user's file was read.
+    up_axis: str | None
+
+
+@contextmanager
+def reserved(workdir: str | Path) -> Iterator[None]:
+    """Refuses, before any work, a folder whose run would be lost."""
+    folder = RunFolder(workdir)
+    if folder.manifest_file.exists() and not (folder.path / _DATA).is_dir():
+        raise UserError(
+            f"{folder.path} holds a run that `complete` did not make, and would be replaced. To start from it, pass "
+            "it as --model, and choose another --workdir."
+        )
+    check_room(folder.manifest_file, 0)
+    with folder.claim():
+        yield
+
+
+def sure_labels(odds: Float[np.ndarray, "n classes"]) -> Int[np.ndarray, " n"]:
+    numbers, chances = odds.argmax(axis=1), odds.max(axis=1)
+    for number in np.unique(numbers):
+        numbers[(numbers == number) & (chances < np.quantile(chances[numbers == number], _UNSURE))] = IGNORED
+    return numbers
+
+
+def train_student(scan: RawScene, classes: Classes, lesson: Lesson) -> Segmenter:
+    """The run is made aside, so an earlier one stays whole until the new one is."""
+    kept = lesson.workdir and RunFolder(lesson.workdir)
+    donor = str(kept.path) if kept and kept.has_checkpoint() else lesson.donor
+    with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=kept.path if kept else scratch_folder()) as scratch:
+        fresh = RunFolder(Path(scratch, "run"))
+        _write_data(fresh.path / _DATA, scan, classes)
+        keys = {"data.root": str(fresh.path / _DATA), "data.holdout": 0.0, "train.minutes": lesson.minutes}
+        keys |= {"train.init_from": donor, "crop.buckets": 1} if donor else {"data.scale": lesson.scale}
+        settings = load_settings("custom", keys)
+        try:
+            train_and_evaluate(settings, fresh.path, lesson.started, evaluate=False)
+        finally:
+            forget(list_dataset(settings.data).train[0])
+        student = Segmenter.load(fresh.path)
+        if kept:
+            _move_in(fresh, kept, Path(scratch), lesson)
+    return student
+
+
+def _write_data(root: Path, scan: RawScene, classes: Classes) -> None:
+    fields = dict(zip("xyz", scan.xyz.T, strict=True))
+    for name, values in scan.channels.items():
+        fields |= zip(channel(name).fields[0], values.reshape(len(values), -1).T, strict=True)
+    assert scan.codes is not None
+    io.write(root / "scan.ply", io.Cloud(fields | {"label": scan.codes}))
+    write_json(root / NAME, msgspec.to_builtins(Description(dict(zip(classes.codes, classes.names, strict=True)))))
+
+
+def _move_in(fresh: RunFolder, kept: RunFolder, aside: Path, lesson: Lesson) -> None:
+    """Whatever else the user keeps in the folder stays."""
+    settings, manifest = fresh.read()
+    settings = with_values(settings, {"data.root": str(kept.path / _DATA)})
+    fresh.write(settings, replace(manifest, unit=lesson.unit, up_axis=lesson.up_axis))
+    for entry in sorted(fresh.path.glob("[!.]*"), key=lambda path: path.name != _DATA):
+        if (target := kept.path / entry.name).is_dir():
+            target.rename(aside / entry.name)
+        entry.replace(target)
