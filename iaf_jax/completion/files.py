@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from iaf_jax import io
+from iaf_jax.completion.painting import is_labelled
 from iaf_jax.completion.scan import Completion, Task, complete_scan
 from iaf_jax.data.scans import to_raw_scene
 from iaf_jax.data.scene import RawScene
@@ -57,13 +58,19 @@ def complete_file(
     assert scan.codes is not None
     check_codes(str(source), field, np.unique(scan.codes[scan.codes >= 0]).tolist() or [0], destination)
     unlabelled = (0, 1)[: 1 + is_las] if options.unlabelled is None else options.unlabelled
+    if not options.overwrite and field != label_field:
+        _check_no_dabs_are_lost(source, destination, label_field, is_labelled(scan.codes, unlabelled), unlabelled)
     shared = {name: getattr(options, name) for name in ("minutes", "model", "workdir", "unit", "up_axis")}
     result = complete_scan(scan, Task(str(source), unlabelled, LAS_FLAGGED * is_las, **shared), started)
     if draw:
         draw(destination.with_suffix(".png"), scan, result)
     fields = {field: result.labels, "confidence": result.confidence, "review": result.review}
+    chunks = io.read_chunks(source, options.columns)
     labelling = Labelling(field, dict(zip(result.classes.codes, result.classes.names, strict=True)))
-    write_labelled(source, io.read_chunks(source, options.columns), destination, fields, labelling)
+    if all(map(first.find, fields)):  # An earlier output, which an editor has saved under its own spelling.
+        fields = {first.require(name): values for name, values in fields.items()}
+        chunks = (replace(chunk, labelling=labelling) for chunk in chunks)
+    write_labelled(source, chunks, destination, fields, labelling)
     log.info(
         "Wrote %s (%s points, of which %s were painted).",
         destination,
@@ -106,6 +113,24 @@ def _label_field(cloud: io.Cloud, name: str | None) -> str:
             f"The labels of {cloud.name} could be `{'` or `'.join((field, *rivals))}`. Name one with --label-field."
         )
     return field
+
+
+def _check_no_dabs_are_lost(
+    source: Path, destination: Path, field: str, labelled: np.ndarray, unlabelled: Sequence[int]
+) -> None:
+    """It is easy to paint on the last output, save it, and then repeat the last command."""
+    if not destination.exists() or destination.stat().st_mtime <= source.stat().st_mtime:
+        return
+    try:
+        chunks = (as_codes(chunk.fields[chunk.require(field)], chunk.name) for chunk in io.read_chunks(destination))
+        theirs = is_labelled(np.concatenate(list(chunks)), unlabelled)
+    except UserError:  # It has no such field.
+        return
+    if len(theirs) == len(labelled) and theirs[labelled].all() and theirs.sum() > labelled.sum():
+        raise UserError(
+            f"{destination} has dabs that {source} lacks, which would be lost. Give it as the scan, with another "
+            "--output, or pass --overwrite."
+        )
 
 
 def _as_input(chunk: io.Cloud, label_field: str, inputs: tuple[str, ...], options: CompleteOptions) -> RawScene:

@@ -40,7 +40,7 @@ class Graph:
         here, there = ends = np.stack([np.repeat(np.arange(len(xyz), dtype=np.int32), others.shape[1]), others.ravel()])
         offsets = xyz[here] - xyz[there]
         length = np.linalg.norm(offsets, axis=1)
-        usual = max(np.median(length), np.float32(1e-9))
+        usual = max(np.median(length), np.float32(1e-9)) if len(length) else 1
         step = np.mean([np.abs(np.einsum("ea,ea->e", offsets, normals[end])) for end in ends], axis=0)
         bend = 1 - np.abs(np.einsum("ea,ea->e", normals[here], normals[there]))
         contrast = np.linalg.norm(looks[here] - looks[there], axis=1)
@@ -54,7 +54,7 @@ class Graph:
         cost = self.length * (1 + 30 * self.bend) + 10 * self.step + 30 * self.contrast
         ties = sparse.csr_array((np.exp(-np.minimum(cost / 3, 40)), tuple(self.ends)), (len(self), len(self)))
         ties = ties + ties.T
-        return sparse.diags_array(1 / ties.sum(axis=1)) @ ties
+        return sparse.diags_array(1 / ties.sum(axis=1).clip(1e-30)) @ ties
 
     def smoothed(
         self, odds: Float[np.ndarray, "n classes"], fixed: Int[np.ndarray, " n"]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from iaf_jax.completion.dabs import RADIUS
 from iaf_jax.completion.graph import nearest
@@ -13,6 +13,10 @@ from iaf_jax.errors import UserError
 MOST_CLASSES = 100
 _MOST_PAINTED = 0.05  # Of a scan. A flagged code on more is the producer's work.
 _ADVICE = "Paint about five patches of each of two or more classes, as docs/complete.md shows"
+
+
+def is_labelled(codes: Int[np.ndarray, " n"], unlabelled: Collection[int]) -> Bool[np.ndarray, " n"]:
+    return (codes >= 0) & ~np.isin(codes, list(unlabelled))
 
 
 def painted_classes(codes: Int[np.ndarray, " painted"], unlabelled: Collection[int], name: str) -> Classes:
@@ -37,7 +41,7 @@ def painted_classes(codes: Int[np.ndarray, " painted"], unlabelled: Collection[i
     return Classes(found, tuple(f"class {code}" for code in found))
 
 
-def is_painted(xyz: Float[np.ndarray, "n 3"], scale: float, total: int) -> bool:
+def are_dabs(xyz: Float[np.ndarray, "n 3"], scale: float, total: int) -> bool:
     """Whether the points with one of LAS's flagged codes are dabs. Noise is scattered, and overlap is common."""
     if not 4 <= len(xyz) <= _MOST_PAINTED * total:
         return False

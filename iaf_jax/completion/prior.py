@@ -13,13 +13,14 @@ from iaf_jax.inference.prediction import Prediction
 from iaf_jax.io.conventions import Asprs
 
 _TRACE = 0.1  # A smaller share of a class's dabs hardly ties it to one of the model's.
-_STRICTNESS = 3
+_PLENTY = 0.7  # A larger one ties it no more closely, so the forest decides between two such classes.
+_STRICTNESS = 5
 _HOPE = 0.1  # Added to each class's odds, so that a model that is sure overrules a forest that is.
 _ANKLE = 0.1  # Metres. Above this, heights count by their ratio.
 # A dab on the second class also speaks for the first, by this much.
 _KIN = {
-    (Asprs.MEDIUM_VEGETATION, Asprs.HIGH_VEGETATION): 0.4,
-    (Asprs.HIGH_VEGETATION, Asprs.MEDIUM_VEGETATION): 0.4,
+    (Asprs.MEDIUM_VEGETATION, Asprs.HIGH_VEGETATION): 0.8,
+    (Asprs.HIGH_VEGETATION, Asprs.MEDIUM_VEGETATION): 0.8,
     (Asprs.LOW_VEGETATION, Asprs.GROUND): 0.2,
     (Asprs.LOW_VEGETATION, Asprs.MEDIUM_VEGETATION): 0.2,
     (Asprs.LOW_VEGETATION, Asprs.HIGH_VEGETATION): 0.2,
@@ -48,13 +49,11 @@ class Prior(NamedTuple):
 
     def translation(self, nodes: Nodes, dabs: Dabs, classes: int) -> Float[np.ndarray, "theirs classes"]:
         """For each of the model's classes, the user's whose dabs lie on it. With no such dab, all are alike."""
-        sizes = np.bincount(dabs.owners)
-        weights = np.minimum(sizes / np.median(sizes), 1)[:, None] * np.eye(classes)[dabs.classes]
-        found = normalised(weights.T @ dabs.means(self.shares(nodes)[dabs.nodes])).T
+        found = normalised(np.eye(classes)[:, dabs.classes] @ dabs.means(self.shares(nodes)[dabs.nodes])).T
         kinship = np.eye(len(self.classes))
         for pair, share in _KIN.items() if self.heights is not None else ():
             kinship[tuple(map(self.classes.codes.index, pair))] = share
-        return normalised((kinship @ found + _TRACE) ** _STRICTNESS).astype(np.float32)
+        return normalised((np.minimum(kinship @ found, _PLENTY) + _TRACE) ** _STRICTNESS).astype(np.float32)
 
     def weighed(
         self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray, translation: Float[np.ndarray, "theirs classes"]

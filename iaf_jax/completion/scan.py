@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Int64, Num, UInt8
 
 from iaf_jax.completion.graph import Graph
 from iaf_jax.completion.nodes import NO_NODE, Nodes, outwards
-from iaf_jax.completion.painting import is_painted, painted_classes
+from iaf_jax.completion.painting import are_dabs, is_labelled, painted_classes
 from iaf_jax.completion.prior import Prior
 from iaf_jax.completion.review import numbered_patches, patch_centers
 from iaf_jax.completion.spreading import Method, spread
@@ -90,12 +90,12 @@ def complete_scan(scan: RawScene, task: Task, started: float | None = None) -> C
     codes = scan.codes
     assert codes is not None
     placed = np.isfinite(scan.xyz).all(axis=1)
-    blank = (codes < 0) | np.isin(codes, list(task.unlabelled))
+    blank = ~is_labelled(codes, task.unlabelled)
     painted_classes(codes[placed & ~blank], task.unlabelled, task.name)
     order = outwards(scan.xyz, np.where(placed & ~blank, codes, IGNORED))
     scale, is_outdoors = _site(scan.xyz[np.sort(order[:CHUNK_POINTS])])
     for code in set(task.flagged) - set(task.unlabelled):
-        if not is_painted(scan.xyz[own := placed & (codes == code)], scale, len(codes)):
+        if not are_dabs(scan.xyz[own := placed & (codes == code)], scale, len(codes)):
             placed[own] = False
     classes, order = painted_classes(codes[placed & ~blank], task.unlabelled, task.name), order[placed[order]]
     if not placed.all():
