@@ -1,12 +1,14 @@
 """Putting a trained model's labels to use, whatever the user's classes and codes are."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float32, Int
 
 from iaf_jax.completion.dabs import Dabs
-from iaf_jax.completion.nodes import Nodes
+from iaf_jax.completion.nodes import Nodes, group_means
 from iaf_jax.completion.traits import Traits, own_traits
 from iaf_jax.data.classes import Classes
 from iaf_jax.inference.prediction import Prediction
@@ -16,6 +18,7 @@ _TRACE = 0.1  # A smaller share of a class's dabs hardly ties it to one of the m
 _PLENTY = 0.7  # A larger one ties it no more closely, so the forest decides between two such classes.
 _STRICTNESS = 5
 _HOPE = 0.1  # Added to each class's odds, so that a model that is sure overrules a forest that is.
+_LAST_SAY = 0.25  # The power of the model's opinion of a point, against the odds of the point's segments.
 _ANKLE = 0.1  # Metres. Above this, heights count by their ratio.
 # A dab on the second class also speaks for the first, by this much.
 _KIN = {
@@ -47,20 +50,41 @@ class Prior(NamedTuple):
         heights = [] if self.heights is None else [np.arcsinh(nodes.means(self.heights)[:, None] / _ANKLE)]
         return [own_traits(self.shares(nodes))] * 2 + [own_traits(np.repeat(each, 16, axis=1)) for each in heights]
 
-    def translation(self, nodes: Nodes, dabs: Dabs, classes: int) -> Float[np.ndarray, "theirs classes"]:
-        """For each of the model's classes, the user's whose dabs lie on it. With no such dab, all are alike."""
-        found = normalised(np.eye(classes)[:, dabs.classes] @ dabs.means(self.shares(nodes)[dabs.nodes])).T
-        kinship = np.eye(len(self.classes))
-        for pair, share in _KIN.items() if self.heights is not None else ():
-            kinship[tuple(map(self.classes.codes.index, pair))] = share
-        return normalised((np.minimum(kinship @ found, _PLENTY) + _TRACE) ** _STRICTNESS).astype(np.float32)
 
-    def weighed(
-        self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray, translation: Float[np.ndarray, "theirs classes"]
-    ) -> Float[np.ndarray, "m classes"]:
+class Advice(NamedTuple):
+    """A model's labels, in the user's classes."""
+
+    prior: Prior
+    translation: Float32[np.ndarray, "theirs classes"]
+
+    @staticmethod
+    def of(prior: Prior, nodes: Nodes, dabs: Dabs, classes: int) -> "Advice":
+        """Each of the model's classes stands for the user's whose dabs lie on it, or for any if there are none."""
+        found = normalised(np.eye(classes)[:, dabs.classes] @ dabs.means(prior.shares(nodes)[dabs.nodes])).T
+        kinship = np.eye(len(prior.classes))
+        for pair, share in _KIN.items() if prior.heights is not None else ():
+            kinship[tuple(map(prior.classes.codes.index, pair))] = share
+        ties = (np.minimum(kinship @ found, _PLENTY) + _TRACE) ** _STRICTNESS
+        return Advice(prior, normalised(ties).astype(np.float32))
+
+    def weighed(self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray) -> Float[np.ndarray, "m classes"]:
         """The odds of these points, given what the model says of them."""
-        sure = self.confidence[rows, None]
-        return normalised((odds + _HOPE) * (sure * translation[self.numbers[rows]] + (1 - sure) / odds.shape[1]))
+        return normalised((odds + _HOPE) * self._opinion(rows))
+
+    def pooled(
+        self, odds: Float[np.ndarray, "nodes classes"], nodes: Nodes, segmentations: Sequence[Int[np.ndarray, " nodes"]]
+    ) -> Float[np.ndarray, "nodes classes"]:
+        """Averaging over segments mends the patches that the model leaves on a roof or a lawn."""
+        odds = self.weighed(odds, nodes.rows)
+        return normalised(reduce(np.add, (group_means(each, odds)[each] for each in segmentations)))
+
+    def refined(self, pooled: Float[np.ndarray, "m classes"], rows: np.ndarray) -> Float[np.ndarray, "m classes"]:
+        """Gives back the detail that pooling loses, such as a lone tree in a sparse survey."""
+        return normalised((pooled + _HOPE / 5) * self._opinion(rows) ** _LAST_SAY)
+
+    def _opinion(self, rows: np.ndarray) -> Float32[np.ndarray, "m classes"]:
+        sure = self.prior.confidence[rows, None]
+        return sure * self.translation[self.prior.numbers[rows]] + (1 - sure) / self.translation.shape[1]
 
 
 def normalised(odds: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:

@@ -13,11 +13,14 @@ _AROUND = 32  # Nodes, about a dab's worth.
 _REACH = 4 * RADIUS  # Within it, a dab settles even what lies in other segments.
 
 
-def uncertainty(odds: Float[np.ndarray, "n classes"], votes: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, " n"]:
+def uncertainty(
+    odds: Float[np.ndarray, "n classes"], votes: Float[np.ndarray, "n classes"], extents: Float[np.ndarray, " classes"]
+) -> Float[np.ndarray, " n"]:
     """High where the two best classes are close, and the trees disagree. A small class counts for more, as in mIoU."""
     second, first = np.partition(odds, -2, axis=1)[:, -2:].T
     numbers = odds.argmax(axis=1)
-    return ((1 - first + second) * (1 - votes.max(axis=1))) ** 2 / np.sqrt(np.bincount(numbers)[numbers])
+    sizes = np.bincount(numbers, minlength=len(extents)) * extents
+    return ((1 - first + second) * (1 - votes.max(axis=1))) ** 2 / np.sqrt(sizes[numbers])
 
 
 def patch_centers(

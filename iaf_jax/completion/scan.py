@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Int64, Num, UInt8
+from jaxtyping import Bool, Float, Int64, Num, UInt8
 
 from iaf_jax.completion.graph import Graph
 from iaf_jax.completion.nodes import NO_NODE, Nodes, outwards
 from iaf_jax.completion.painting import are_dabs, is_labelled, painted_classes
-from iaf_jax.completion.prior import Prior
+from iaf_jax.completion.prior import Advice, Prior
 from iaf_jax.completion.review import numbered_patches, patch_centers
 from iaf_jax.completion.spreading import Method, spread
 from iaf_jax.data.classes import IGNORED, Classes
@@ -140,15 +140,12 @@ def _fill(
     painted = np.where(votes.any(axis=1), (votes / votes.sum(axis=0).clip(1)).argmax(axis=1), IGNORED)
     found = spread(graph, nodes, painted, len(classes), prior, task.method)
 
-    def weighed(odds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return odds if prior is None or found.translation is None else prior.weighed(odds, rows, found.translation)
-
     def write(points: Bool[np.ndarray, " n"], odds_of: Callable[[np.ndarray], np.ndarray]) -> None:
         for start in range(0, len(points), step := CHUNK_POINTS // 4):
-            odds = weighed(odds_of(rows := start + np.flatnonzero(points[start : start + step])), rows)
+            odds = odds_of(rows := start + np.flatnonzero(points[start : start + step]))
             result.labels[rows], result.confidence[rows] = np.take(classes.codes, odds.argmax(axis=1)), odds.max(axis=1)
 
-    write(wanted & (nodes.owners != NO_NODE), lambda rows: found.odds[nodes.owners[rows]])
+    write(wanted & (nodes.owners != NO_NODE), lambda rows: found.of_points(rows, nodes))
     centers = patch_centers(graph.xyz, found.uncertainty, wanted[nodes.rows] & (painted < 0), found.segmentations)
     result.review = np.append(numbered_patches(graph.xyz, centers), np.uint8(0))[nodes.owners] * wanted
     result.suggested, result.doubted = nodes.rows[centers], nodes.rows[found.doubted]
@@ -157,7 +154,7 @@ def _fill(
         return
     from iaf_jax.completion.student import Lesson, sure_labels, train_student
 
-    numbers = sure_labels(weighed(found.odds, nodes.rows))
+    numbers = sure_labels(found.of_points(nodes.rows, nodes))
     taught = scan._replace(codes=None).select(nodes.rows)._replace(codes=np.append(classes.codes, IGNORED)[numbers])
     del graph
     started = max(started, time.monotonic() - 20 * task.minutes)  # However long the rest took, two thirds are left.
@@ -166,7 +163,7 @@ def _fill(
     if far.any():
         log.info("The network labels the %s points that lie far from any dab.", f"{far.sum():,}")
         guess = _predicted(student, scan, task.name)
-        write(far, lambda rows: _as_odds(classes.numbers(guess.labels[rows]), guess.confidence[rows], len(classes)))
+        write(far, lambda rows: _guessed_odds(guess, rows, classes, found.advice))
 
 
 def _prior(scan: RawScene, model: str, name: str) -> Prior:
@@ -181,6 +178,8 @@ def _predicted(segmenter: "Segmenter", scan: RawScene, name: str) -> Prediction:
     return segmenter.predict_chunks([scan], name, Request(), None)
 
 
-def _as_odds(numbers: Int[np.ndarray, " n"], chances: Float[np.ndarray, " n"], classes: int) -> np.ndarray:
-    """The rest is shared evenly, as keeping every class's odds would take too much memory."""
-    return np.where(numbers[:, None] == np.arange(classes), chances[:, None], (1 - chances[:, None]) / (classes - 1))
+def _guessed_odds(guess: Prediction, rows: np.ndarray, classes: Classes, advice: Advice | None) -> np.ndarray:
+    """The other classes share the rest evenly, as keeping every class's odds would take too much memory."""
+    chances = guess.confidence[rows, None]
+    odds = np.where(guess.labels[rows, None] == classes.codes, chances, (1 - chances) / (len(classes) - 1))
+    return advice.weighed(odds, rows) if advice else odds

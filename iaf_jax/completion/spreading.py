@@ -12,11 +12,13 @@ from iaf_jax.completion.doubts import trusted
 from iaf_jax.completion.forest import forest_odds
 from iaf_jax.completion.graph import Graph
 from iaf_jax.completion.nodes import Nodes
-from iaf_jax.completion.prior import Prior, normalised
+from iaf_jax.completion.prior import Advice, Prior, normalised
 from iaf_jax.completion.review import uncertainty
 from iaf_jax.completion.segments import segmentations
 from iaf_jax.completion.traits import SIZES, own_traits, segment_traits, surroundings
 from iaf_jax.runtime.threads import prefetch
+
+_LEAST_EXTENT = 0.03  # Of the widest class's. A forest that is sure still finds a class that was painted in one spot.
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,15 @@ class Method:
 
 
 class Spread(NamedTuple):
-    odds: Float32[np.ndarray, "nodes classes"]  # Before a model's labels have weighed them.
+    odds: Float32[np.ndarray, "nodes classes"]
     uncertainty: Float[np.ndarray, " nodes"]
-    translation: Float[np.ndarray, "theirs classes"] | None  # As `Prior.translation`.
+    advice: Advice | None
     doubted: list[int]  # A node in the middle of each dab that was not learned from.
     segmentations: list[Int[np.ndarray, " nodes"]]
+
+    def of_points(self, rows: np.ndarray, nodes: Nodes) -> Float[np.ndarray, "m classes"]:
+        odds = self.odds[nodes.owners[rows]]
+        return self.advice.refined(odds, rows) if self.advice else odds
 
 
 def spread(
@@ -55,12 +61,13 @@ def spread(
     fixed[dabs.nodes[~trust[dabs.owners]]] = -1
     dabs = dabs.select(trust)
     votes = forest_odds(traits, dabs, classes)
-    odds = normalised(votes**2 * (_extents(graph, dabs, classes) if method.extents else 1))
+    extents = _extents(graph, dabs, classes) if method.extents else np.ones(classes, np.float32)
+    odds = normalised(votes**2 * extents)
     if method.smoothing:
         odds, votes = prefetch(lambda each: graph.smoothed(each, fixed), (odds, votes))
-    translation = prior and prior.translation(nodes, dabs, classes)
-    final = odds if prior is None or translation is None else prior.weighed(odds, nodes.rows, translation)
-    return Spread(odds, uncertainty(final, votes), translation, doubted, cuts)
+    if advice := prior and Advice.of(prior, nodes, dabs, classes):
+        odds = advice.pooled(odds, nodes, cuts)
+    return Spread(odds, uncertainty(odds, votes, extents), advice, doubted, cuts)
 
 
 def _extents(graph: Graph, dabs: Dabs, classes: int) -> Float32[np.ndarray, " classes"]:
@@ -68,4 +75,4 @@ def _extents(graph: Graph, dabs: Dabs, classes: int) -> Float32[np.ndarray, " cl
     numbers, extents = dabs.classes[dabs.owners], np.zeros(classes, np.float32)
     for number in np.unique(numbers):
         extents[number] = graph.xyz[dabs.nodes[numbers == number]].var(axis=0).sum() + RADIUS**2
-    return extents
+    return np.maximum(extents / extents.max(), _LEAST_EXTENT)
