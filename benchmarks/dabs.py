@@ -88,7 +88,7 @@ def review(painter: Painter, rng: np.random.Generator) -> Rows:
     centers = painter.first_dabs(rng)
     first = painter.completed(labels := painter.painted(centers))
     unpainted = np.flatnonzero((painter.truth > 0) & (labels == 0))
-    for name, more in {"suggested": first.suggested, "random": rng.choice(unpainted, 10)}.items():
+    for name, more in [("suggested", first.suggested), *(("random", rng.choice(unpainted, 10)) for _ in range(3))]:
         again = painter.painted(np.r_[centers, more])
         after, before = painter.iou(again, painter.completed(again).labels), painter.iou(labels, first.labels)
         yield f"gain from ten {name} dabs", after - before

@@ -7,7 +7,6 @@ from jaxtyping import Float, Float64, Int, Int32, Int64
 from scipy import sparse
 
 from iaf_jax.data.cells import cell_of, group_cells
-from iaf_jax.data.scene import RawScene
 from iaf_jax.host import kdtree
 from iaf_jax.io import CHUNK_POINTS
 
@@ -44,9 +43,6 @@ class Nodes(NamedTuple):
             for column in values.reshape(len(values), -1).T
         )
         return (np.stack(list(sums)) / np.bincount(self.owners + 1)[1:]).T.reshape(-1, *values.shape[1:])
-
-    def averaged(self, scan: RawScene) -> RawScene:
-        return RawScene(self.means(scan.xyz), {name: self.means(values) for name, values in scan.channels.items()})
 
     def votes(self, numbers: Int[np.ndarray, " n"], classes: int) -> Float[np.ndarray, "nodes classes"]:
         """How many of each node's points have each class."""

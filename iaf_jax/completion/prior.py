@@ -45,10 +45,12 @@ class Prior(NamedTuple):
     def shares(self, nodes: Nodes) -> Float[np.ndarray, "nodes theirs"]:
         return normalised(nodes.votes(self.numbers, len(self.classes)))
 
-    def traits(self, nodes: Nodes) -> list[Traits]:
-        """Trees draw columns at random, so repeating one gives it weight."""
-        heights = [] if self.heights is None else [np.arcsinh(nodes.means(self.heights)[:, None] / _ANKLE)]
-        return [own_traits(self.shares(nodes))] * 2 + [own_traits(np.repeat(each, 16, axis=1)) for each in heights]
+    def traits(self, nodes: Nodes, looks: Float[np.ndarray, "nodes width"]) -> list[Traits]:
+        """The model knows shapes, so heights and looks must tell the rest. Trees draw columns at random, so
+        repeating one gives it weight.
+        """
+        heights = [] if self.heights is None else [np.arcsinh(nodes.means(self.heights)[:, None] / _ANKLE)] * 2
+        return [own_traits(looks, *heights)] * 8
 
 
 class Advice(NamedTuple):
@@ -56,6 +58,7 @@ class Advice(NamedTuple):
 
     prior: Prior
     translation: Float32[np.ndarray, "theirs classes"]
+    alike: Float32[np.ndarray, "classes classes"]  # How far two classes' dabs lie on the same ones of the model's.
 
     @staticmethod
     def of(prior: Prior, nodes: Nodes, dabs: Dabs, classes: int) -> "Advice":
@@ -65,7 +68,8 @@ class Advice(NamedTuple):
         for pair, share in _KIN.items() if prior.heights is not None else ():
             kinship[tuple(map(prior.classes.codes.index, pair))] = share
         ties = (np.minimum(kinship @ found, _PLENTY) + _TRACE) ** _STRICTNESS
-        return Advice(prior, normalised(ties).astype(np.float32))
+        alike = np.minimum(found[:, :, None], found[:, None]).sum(axis=0) ** 2
+        return Advice(prior, normalised(ties).astype(np.float32), np.maximum(alike, np.eye(classes), dtype=np.float32))
 
     def weighed(self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray) -> Float[np.ndarray, "m classes"]:
         """The odds of these points, given what the model says of them."""
@@ -76,7 +80,9 @@ class Advice(NamedTuple):
     ) -> Float[np.ndarray, "nodes classes"]:
         """Averaging over segments mends the patches that the model leaves on a roof or a lawn."""
         odds = self.weighed(odds, nodes.rows)
-        return normalised(reduce(np.add, (group_means(each, odds)[each] for each in segmentations)))
+        pooled = reduce(np.add, (group_means(each, odds)[each] for each in segmentations))
+        # It is not to decide between classes that the model takes for one, or a bank would swallow its stream.
+        return normalised(pooled @ self.alike * odds / (odds @ self.alike))
 
     def refined(self, pooled: Float[np.ndarray, "m classes"], rows: np.ndarray) -> Float[np.ndarray, "m classes"]:
         """Gives back the detail that pooling loses, such as a lone tree in a sparse survey."""

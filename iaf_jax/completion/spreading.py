@@ -53,7 +53,7 @@ def spread(
         own_traits(graph.looks, graph.xyz[:, 2:]),
         *chain.from_iterable(prefetch(lambda size: surroundings(graph, size), SIZES)),
         *prefetch(lambda segments: segment_traits(graph, segments), cuts * method.segments),
-        *(prior.traits(nodes) if prior else ()),
+        *(prior.traits(nodes, graph.looks) if prior else ()),
     ]
     trust = trusted(dabs, traits, cuts, classes) if method.doubts else np.ones(len(dabs.classes), bool)
     doubted = [dabs.middle(graph.xyz, dab) for dab in np.flatnonzero(~trust).tolist()]

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from jaxtyping import Float, Int
 from msgspec.structs import replace
 
 from iaf_jax import io
+from iaf_jax.completion.models import load_sparingly
+from iaf_jax.completion.site import Site
 from iaf_jax.data.cache import forget
-from iaf_jax.data.classes import IGNORED, Classes
+from iaf_jax.data.classes import IGNORED
 from iaf_jax.data.datasets import list_dataset
 from iaf_jax.data.datasets.description import NAME, Description
-from iaf_jax.data.scene import RawScene
 from iaf_jax.errors import UserError
-from iaf_jax.inference.prediction import scratch_folder
+from iaf_jax.inference.prediction import Prediction, scratch_folder
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.io.channels import channel
 from iaf_jax.runtime.atomic import check_room, scratch_name, write_json
@@ -35,7 +35,6 @@ class Lesson(NamedTuple):
     minutes: float
     started: float  # On `time.monotonic`.
     donor: str  # The model to start from, if the workdir has none.
-    scale: float
     unit: str | None  # These two are how the user's file was read.
     up_axis: str | None
 
@@ -54,39 +53,35 @@ def reserved(workdir: str | Path) -> Iterator[None]:
         yield
 
 
-def sure_labels(odds: Float[np.ndarray, "n classes"]) -> Int[np.ndarray, " n"]:
-    numbers, chances = odds.argmax(axis=1), odds.max(axis=1)
-    for number in np.unique(numbers):
-        numbers[(numbers == number) & (chances < np.quantile(chances[numbers == number], _UNSURE))] = IGNORED
-    return numbers
-
-
-def train_student(scan: RawScene, classes: Classes, lesson: Lesson) -> Segmenter:
+def train_student(site: Site, found: Prediction, lesson: Lesson) -> Segmenter:
     """The run is made aside, so an earlier one stays whole until the new one is."""
     kept = lesson.workdir and RunFolder(lesson.workdir)
     donor = str(kept.path) if kept and kept.has_checkpoint() else lesson.donor
     with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=kept.path if kept else scratch_folder()) as scratch:
         fresh = RunFolder(Path(scratch, "run"))
-        _write_data(fresh.path / _DATA, scan, classes)
+        _write_data(fresh.path / _DATA, site, found)
         keys = {"data.root": str(fresh.path / _DATA), "data.holdout": 0.0, "train.minutes": lesson.minutes}
-        keys |= {"train.init_from": donor, "crop.buckets": 1} if donor else {"data.scale": lesson.scale}
+        keys |= {"train.init_from": donor, "crop.buckets": 1} if donor else {"data.scale": site.scale}
         settings = load_settings("custom", keys)
         try:
             train_and_evaluate(settings, fresh.path, lesson.started, evaluate=False)
         finally:
             forget(list_dataset(settings.data).train[0])
-        student = Segmenter.load(fresh.path)
+        student = load_sparingly(fresh.path)
         if kept:
             _move_in(fresh, kept, Path(scratch), lesson)
     return student
 
 
-def _write_data(root: Path, scan: RawScene, classes: Classes) -> None:
+def _write_data(root: Path, site: Site, found: Prediction) -> None:
+    rows, classes = site.nodes.rows, site.classes
+    scan, codes, confidence = site.scan.select(rows), found.labels[rows], found.confidence[rows]
+    for code in np.unique(codes):
+        codes[(codes == code) & (confidence < np.quantile(confidence[codes == code], _UNSURE))] = IGNORED
     fields = dict(zip("xyz", scan.xyz.T, strict=True))
     for name, values in scan.channels.items():
         fields |= zip(channel(name).fields[0], values.reshape(len(values), -1).T, strict=True)
-    assert scan.codes is not None
-    io.write(root / "scan.ply", io.Cloud(fields | {"label": scan.codes}))
+    io.write(root / "scan.ply", io.Cloud(fields | {"label": codes}))
     write_json(root / NAME, msgspec.to_builtins(Description(dict(zip(classes.codes, classes.names, strict=True)))))
 
 

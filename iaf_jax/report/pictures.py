@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,6 +17,7 @@ from iaf_jax.runtime.atomic import replacing
 
 MOST_POINTS = 150_000
 _MOST_LEGEND_ROWS = 22  # The commonest.
+_PIN = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.85}
 _ELEVATION, _AZIMUTH = np.radians(45), np.radians(30)
 
 
@@ -23,18 +25,27 @@ def save_views(path: Path, xyz: Float[np.ndarray, "n 3"], views: Sequence[View],
     """One panel for each view, all from the same camera. A site is seen from above, with north up and a scale."""
     shown, hiding = cutaway(xyz)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(shown & ~(hiding & cut_away)))[:MOST_POINTS]
-    x, y, z = xyz[rows].T
     from_above = bool(len(rows)) and is_outdoors(xyz[rows])
-    elevation, azimuth = (np.pi / 2, 0) if from_above else (_ELEVATION, _AZIMUTH)
-    across, away = x * np.cos(azimuth) - y * np.sin(azimuth), x * np.sin(azimuth) + y * np.cos(azimuth)
-    up, depth = z * np.cos(elevation) + away * np.sin(elevation), away * np.cos(elevation) - z * np.sin(elevation)
+    across, up, depth = _projected(xyz[rows], from_above)
     order = np.argsort(-depth)
     figure, panels = _panels(len(views))
     for axes, view in zip(panels, views, strict=True):
         _scatter(axes, across[order], up[order], view.select(rows[order]), np.clip(160_000 / max(len(rows), 1), 1, 22))
+        if view.sparse:
+            few = view.values[rows] < len(view.legend) - 1
+            axes.scatter(across[few], up[few], 12, view.select(rows[few]).colors(), linewidths=0)
+        for number, pin in enumerate(() if view.pins is None else view.pins, 1):
+            axes.text(*_projected(pin, from_above)[:2], str(number), ha="center", va="center", bbox=_PIN)
         if from_above:
-            _add_scale(axes, max(np.ptp(x), np.ptp(y)) / 3)
+            _add_scale(axes, max(np.ptp(across), np.ptp(up)) / 3)
     _save(figure, path)
+
+
+def _projected(xyz: Float[np.ndarray, "*n 3"], from_above: bool) -> tuple[Any, Any, Any]:
+    """Across the picture, up it, and away from the camera."""
+    (x, y, z), (elevation, azimuth) = xyz.T, (np.pi / 2, 0) if from_above else (_ELEVATION, _AZIMUTH)
+    across, away = x * np.cos(azimuth) - y * np.sin(azimuth), x * np.sin(azimuth) + y * np.cos(azimuth)
+    return across, z * np.cos(elevation) + away * np.sin(elevation), away * np.cos(elevation) - z * np.sin(elevation)
 
 
 def _add_scale(axes: Axes, most: float) -> None:

@@ -28,6 +28,8 @@ class View(NamedTuple):
     values: np.ndarray  # [n, 3] bytes, [n] indices into `legend`, or [n] numbers from 0 to 1.
     legend: tuple[str, ...] = ()
     palette: Float[np.ndarray, "categories 3"] | None = None
+    sparse: bool = False  # Nearly all points are of the last category, so a PNG draws the others over them.
+    pins: Float[np.ndarray, "pins 3"] | None = None  # Places that a PNG numbers from 1.
 
     @property
     def is_quantity(self) -> bool:
@@ -48,8 +50,12 @@ def _categories(
     return View(title, np.where(numbers < 0, len(names), numbers), (*names, rest), np.r_[colors, [(0.55, 0.5, 0.45)]])
 
 
-def class_view(title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...], rest: str = "unlabelled") -> View:
-    return _categories(title, numbers, names, class_colors(names), rest)
+def class_view(title: str, numbers: Int[np.ndarray, " n"], names: tuple[str, ...]) -> View:
+    return _categories(title, numbers, names, class_colors(names), "unlabelled")
+
+
+def painted_view(numbers: Int[np.ndarray, " n"], names: tuple[str, ...]) -> View:
+    return class_view("Painted", numbers, names)._replace(palette=np.r_[class_colors(names), [_GREY]], sparse=True)
 
 
 def error_view(kinds: Int[np.ndarray, " n"]) -> View:

@@ -1,0 +1,70 @@
+"""A painted scan, made ready: its classes, its scale and its nodes."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from iaf_jax.completion.graph import Graph
+from iaf_jax.completion.nodes import Nodes, outwards
+from iaf_jax.completion.painting import are_dabs, is_labelled, painted_classes
+from iaf_jax.data.classes import IGNORED, Classes
+from iaf_jax.data.scale import choose_scale, measure
+from iaf_jax.data.scans import informative_channels, with_rgb8
+from iaf_jax.data.scene import RawScene, Scene
+from iaf_jax.data.surfaces import kind_of
+from iaf_jax.io import CHUNK_POINTS
+from iaf_jax.io.channels import CHANNELS
+from iaf_jax.settings.schema import Cropping
+
+_RECIPE = Cropping(voxel=0.05, spacings=1.5)  # It makes the scale 1 in a room, as for the default network.
+_SPARSEST_SURVEY = 5.0  # Metres between points.
+_NARROWEST_SURVEY = 20.0
+
+
+class Site(NamedTuple):
+    scan: RawScene  # A point that is neither painted nor wanted has no position.
+    classes: Classes
+    painted: Bool[np.ndarray, " n"]
+    wanted: Bool[np.ndarray, " n"]
+    scale: float
+    is_outdoors: bool
+    nodes: Nodes
+
+    @staticmethod
+    def of(scan: RawScene, unlabelled: Collection[int], flagged: Collection[int], name: str) -> "Site":
+        xyz, codes = np.asarray(scan.xyz, np.float64), scan.codes
+        assert codes is not None
+        placed, labelled = np.logical_and.reduce(np.isfinite(xyz.T)), is_labelled(codes, unlabelled)
+        painted_classes(codes[placed & labelled], unlabelled, name)  # It refuses before any work.
+        order = outwards(xyz, np.where(placed & labelled, codes, IGNORED))
+        scale, is_outdoors = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
+        for code in set(flagged) - set(unlabelled):
+            if not are_dabs(xyz[own := placed & (codes == code)], scale, len(codes)):
+                placed[own] = False
+        classes = painted_classes(codes[placed & labelled], unlabelled, name)
+        nodes = Nodes.of(xyz, order[placed[order]], scale)
+        scan = with_rgb8(scan._replace(xyz=xyz if placed.all() else np.where(placed[:, None], xyz, np.nan)))
+        return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_outdoors, nodes)
+
+    def graph(self) -> Graph:
+        names = [name for name in informative_channels(self.scan) if name in CHANNELS]
+        channels = {name: self.nodes.means(self.scan.channels[name]) for name in names}
+        return Graph.of(RawScene(self.nodes.means(self.scan.xyz), channels), self.scale)
+
+    def painted_nodes(self) -> Int[np.ndarray, " nodes"]:
+        """Class numbers. In a node with two classes the rarer one wins, so that none is lost."""
+        assert self.scan.codes is not None
+        numbers = np.full(len(self.painted), IGNORED, np.int8)
+        numbers[self.painted] = self.classes.numbers(self.scan.codes[self.painted])
+        votes = self.nodes.votes(numbers, len(self.classes))
+        return np.where(votes.any(axis=1), (votes / votes.sum(axis=0).clip(1)).argmax(axis=1), IGNORED)
+
+
+def _measured(xyz: Float[np.ndarray, "n 3"]) -> tuple[float, bool]:
+    """The scale, and whether the aerial model has something to say."""
+    scene = Scene.of(RawScene(xyz, {}))
+    size = measure(scene)
+    is_wide = size.spacing < _SPARSEST_SURVEY and size.extent > _NARROWEST_SURVEY
+    return choose_scale([size], _RECIPE), is_wide and kind_of(scene) != "indoor"
