@@ -1,6 +1,5 @@
 """What a piece of work costs in time, memory and matrix products. Memory is read the Linux way."""
 
-import ctypes
 import math
 import os
 import re
@@ -15,6 +14,7 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks.timing import best_seconds
+from iaf_jax.runtime.heap import release_freed_memory
 from iaf_jax.runtime.huge_pages import TUNABLES
 
 YARDSTICK_FLOPS = 2 * 2048**3
@@ -30,7 +30,7 @@ def cost_of(work: Callable[..., Any], *inputs: Any) -> Cost:
         jax.block_until_ready(work(*inputs))
 
     finish()
-    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed by the warm-up would be reused unseen.
+    release_freed_memory()  # Or memory freed by the warm-up would be reused unseen.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _peak_megabytes()
     return Cost(best_seconds(finish, warm_up=False), _peak_megabytes() - before)

@@ -208,7 +208,10 @@ def _add_complete_flags(complete: argparse.ArgumentParser) -> None:
         "--unlabelled", type=_codes, metavar="CODE,...", help="besides negative codes (default: 0, and LAS's 1)"
     )
     complete.add_argument(
-        "--model", type=_folder, metavar="aerial|RUN", help="a model to start from (default: aerial, if outdoors)"
+        "--model",
+        type=_folder,
+        metavar="aerial|RUN",
+        help="a model to start from (default: aerial, for a survey from the air)",
     )
     complete.add_argument(
         "--workdir", type=_folder, metavar="RUN", help="keep a run there for other scans, or continue that one"

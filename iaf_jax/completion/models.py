@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from iaf_jax.data.scene import RawScene
 from iaf_jax.inference.prediction import Prediction, Request
+from iaf_jax.runtime.heap import release_freed_memory
 
 if TYPE_CHECKING:
     from iaf_jax.inference.segmenter import Segmenter
@@ -14,9 +15,12 @@ def load_sparingly(model: str | Path) -> "Segmenter":
     """With small tiles, as the scan and the results take most of the memory."""
     from iaf_jax.inference.segmenter import Segmenter  # It imports JAX, which a room does without.
 
-    return Segmenter.load(model, overrides={"eval.memory_gb": 0.5})
+    return Segmenter.load(model, overrides={"eval.memory_gb": 0.35})
 
 
 def predicted(segmenter: "Segmenter", scan: RawScene, name: str) -> Prediction:
     """Unvetted, as the dabs say how far to believe it."""
-    return segmenter.predict_chunks([scan], name, Request(), None)
+    release_freed_memory()
+    result = segmenter.predict_chunks([scan], name, Request(), None)
+    release_freed_memory()
+    return result

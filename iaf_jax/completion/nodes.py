@@ -1,6 +1,7 @@
 """Thinning a scan to the nodes on which its dabs are spread: all of a small scan, and a large one around its dabs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float64, Int, Int32, Int64
@@ -38,23 +39,34 @@ class Nodes(NamedTuple):
 
     def means(self, values: np.ndarray) -> Float64[np.ndarray, "nodes *width"]:
         """Of the points' values."""
-        sums = (
-            np.bincount(self.owners + 1, np.nan_to_num(column, posinf=0, neginf=0))[1:]
-            for column in values.reshape(len(values), -1).T
-        )
-        return (np.stack(list(sums)) / np.bincount(self.owners + 1)[1:]).T.reshape(-1, *values.shape[1:])
+        return self._means(lambda rows: np.nan_to_num(values[rows].astype(np.float64), posinf=0, neginf=0))
 
-    def votes(self, numbers: Int[np.ndarray, " n"], classes: int) -> Float[np.ndarray, "nodes classes"]:
-        """How many of each node's points have each class."""
-        rows = np.flatnonzero((numbers >= 0) & (self.owners != NO_NODE))
-        pairs = self.owners[rows].astype(np.int64) * classes + numbers[rows]
-        return np.bincount(pairs, minlength=len(self.rows) * classes).reshape(-1, classes).astype(np.float32)
+    def shares(self, numbers: Int[np.ndarray, " n"], classes: int) -> Float[np.ndarray, "nodes classes"]:
+        """Of each node's points, those with each class number."""
+        return self._means(lambda rows: (numbers[rows, None] == np.arange(classes)).astype(np.float32))
+
+    def _means(self, values_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A part at a time, as a copy of a large scan's values would not fit."""
+        sums: Any = 0
+        counts = np.zeros(len(self.rows), np.float32)
+        for start in range(0, len(self.owners), CHUNK_POINTS):
+            rows = start + np.flatnonzero(self.owners[start : start + CHUNK_POINTS] != NO_NODE)
+            members = _membership(self.owners[rows], len(self.rows))
+            sums += members @ values_of(rows)
+            counts += members.sum(axis=1)
+        return (sums.T / counts).T
+
+
+def _membership(groups: Int[np.ndarray, " n"], count: int) -> sparse.csc_array:
+    return sparse.csc_array(
+        (np.ones(len(groups), np.float32), groups, np.arange(len(groups) + 1)), (count, len(groups))
+    )
 
 
 def group_means(groups: Int[np.ndarray, " n"], values: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "_ width"]:
     """Groups are numbered from 0, and none is empty."""
-    members = sparse.csc_array((np.ones(len(groups), np.float32), groups, np.arange(len(groups) + 1)))
-    return members @ values / np.bincount(groups)[:, None].astype(np.float32)
+    sizes = np.bincount(groups).astype(np.float32)
+    return _membership(groups, len(sizes)) @ values / sizes[:, None]
 
 
 def outwards(xyz: Float[np.ndarray, "n 3"], painted: Int[np.ndarray, " n"]) -> Int64[np.ndarray, " finite"]:

@@ -12,6 +12,7 @@ from iaf_jax.completion.nodes import Nodes, group_means
 from iaf_jax.completion.traits import Traits, own_traits
 from iaf_jax.data.classes import Classes
 from iaf_jax.inference.prediction import Prediction
+from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.io.conventions import Asprs
 
 _TRACE = 0.1  # A smaller share of a class's dabs hardly ties it to one of the model's.
@@ -40,10 +41,9 @@ class Prior(NamedTuple):
 
     @staticmethod
     def of(prediction: Prediction, classes: Classes) -> "Prior":
-        return Prior(classes, classes.numbers(prediction.labels), prediction.confidence, prediction.height_above_ground)
-
-    def shares(self, nodes: Nodes) -> Float[np.ndarray, "nodes theirs"]:
-        return normalised(nodes.votes(self.numbers, len(self.classes)))
+        parts = np.array_split(prediction.labels, len(prediction.labels) // CHUNK_POINTS + 1)
+        numbers = np.concatenate([classes.numbers(part).astype(np.int16) for part in parts])
+        return Prior(classes, numbers, prediction.confidence, prediction.height_above_ground)
 
     def traits(self, nodes: Nodes, looks: Float[np.ndarray, "nodes width"]) -> list[Traits]:
         """The model knows shapes, so heights and looks must tell the rest. Trees draw columns at random, so
@@ -63,13 +63,18 @@ class Advice(NamedTuple):
     @staticmethod
     def of(prior: Prior, nodes: Nodes, dabs: Dabs, classes: int) -> "Advice":
         """Each of the model's classes stands for the user's whose dabs lie on it, or for any if there are none."""
-        found = normalised(np.eye(classes)[:, dabs.classes] @ dabs.means(prior.shares(nodes)[dabs.nodes])).T
+        shares = dabs.means(nodes.shares(prior.numbers, len(prior.classes))[dabs.nodes])
+        found = normalised(np.eye(classes)[:, dabs.classes] @ shares).T
         kinship = np.eye(len(prior.classes))
         for pair, share in _KIN.items() if prior.heights is not None else ():
             kinship[tuple(map(prior.classes.codes.index, pair))] = share
         ties = (np.minimum(kinship @ found, _PLENTY) + _TRACE) ** _STRICTNESS
         alike = np.minimum(found[:, :, None], found[:, None]).sum(axis=0) ** 2
-        return Advice(prior, normalised(ties).astype(np.float32), np.maximum(alike, np.eye(classes), dtype=np.float32))
+        return Advice(
+            prior._replace(heights=None),
+            normalised(ties).astype(np.float32),
+            np.maximum(alike, np.eye(classes), dtype=np.float32),
+        )
 
     def weighed(self, odds: Float[np.ndarray, "m classes"], rows: np.ndarray) -> Float[np.ndarray, "m classes"]:
         """The odds of these points, given what the model says of them."""

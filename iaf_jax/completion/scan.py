@@ -77,7 +77,7 @@ def complete_scan(scan: RawScene, task: Task, started: float | None = None) -> C
         raise UserError(f"--minutes must be more than 0, not {task.minutes:g}.")
     site = Site.of(scan, task.unlabelled, task.flagged, task.name)
     with _reserved(task.workdir):
-        model = str(task.model or "aerial" * (site.is_outdoors and task.method.model))
+        model = str(task.model or "aerial" * (site.is_aerial and task.method.model))
         result, advice = _near_the_dabs(site, _prior(site.scan, model, task.name) if model else None, task.method)
         far = site.wanted & (site.nodes.owners == NO_NODE)
         if not (far.any() or task.workdir):

@@ -20,7 +20,6 @@ from iaf_jax.settings.schema import Cropping
 
 _RECIPE = Cropping(voxel=0.05, spacings=1.5)  # It makes the scale 1 in a room, as for the default network.
 _SPARSEST_SURVEY = 5.0  # Metres between points.
-_NARROWEST_SURVEY = 20.0
 
 
 class Site(NamedTuple):
@@ -29,7 +28,7 @@ class Site(NamedTuple):
     painted: Bool[np.ndarray, " n"]
     wanted: Bool[np.ndarray, " n"]
     scale: float
-    is_outdoors: bool
+    is_aerial: bool
     nodes: Nodes
 
     @staticmethod
@@ -39,14 +38,14 @@ class Site(NamedTuple):
         placed, labelled = np.logical_and.reduce(np.isfinite(xyz.T)), is_labelled(codes, unlabelled)
         painted_classes(codes[placed & labelled], unlabelled, name)  # It refuses before any work.
         order = outwards(xyz, np.where(placed & labelled, codes, IGNORED))
-        scale, is_outdoors = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
+        scale, is_aerial = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
         for code in set(flagged) - set(unlabelled):
             if not are_dabs(xyz[own := placed & (codes == code)], scale, len(codes)):
                 placed[own] = False
         classes = painted_classes(codes[placed & labelled], unlabelled, name)
         nodes = Nodes.of(xyz, order[placed[order]], scale)
         scan = with_rgb8(scan._replace(xyz=xyz if placed.all() else np.where(placed[:, None], xyz, np.nan)))
-        return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_outdoors, nodes)
+        return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_aerial, nodes)
 
     def graph(self) -> Graph:
         names = [name for name in informative_channels(self.scan) if name in CHANNELS]
@@ -58,13 +57,12 @@ class Site(NamedTuple):
         assert self.scan.codes is not None
         numbers = np.full(len(self.painted), IGNORED, np.int8)
         numbers[self.painted] = self.classes.numbers(self.scan.codes[self.painted])
-        votes = self.nodes.votes(numbers, len(self.classes))
-        return np.where(votes.any(axis=1), (votes / votes.sum(axis=0).clip(1)).argmax(axis=1), IGNORED)
+        shares = self.nodes.shares(numbers, len(self.classes))
+        return np.where(shares.any(axis=1), (shares / shares.sum(axis=0).clip(1e-9)).argmax(axis=1), IGNORED)
 
 
 def _measured(xyz: Float[np.ndarray, "n 3"]) -> tuple[float, bool]:
-    """The scale, and whether the aerial model has something to say."""
+    """The scale, and whether it is a survey from the air. On a street scan the aerial model does harm."""
     scene = Scene.of(RawScene(xyz, {}))
     size = measure(scene)
-    is_wide = size.spacing < _SPARSEST_SURVEY and size.extent > _NARROWEST_SURVEY
-    return choose_scale([size], _RECIPE), is_wide and kind_of(scene) != "indoor"
+    return choose_scale([size], _RECIPE), size.spacing < _SPARSEST_SURVEY and kind_of(scene) == "aerial"

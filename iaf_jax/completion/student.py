@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import msgspec
 import numpy as np
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from iaf_jax.inference.prediction import Prediction, scratch_folder
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.io.channels import channel
 from iaf_jax.runtime.atomic import check_room, scratch_name, write_json
+from iaf_jax.runtime.heap import release_freed_memory
 from iaf_jax.settings.configs import load_settings, with_values
 from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.training.run import train_and_evaluate
@@ -55,6 +57,7 @@ def reserved(workdir: str | Path) -> Iterator[None]:
 
 def train_student(site: Site, found: Prediction, lesson: Lesson) -> Segmenter:
     """The run is made aside, so an earlier one stays whole until the new one is."""
+    release_freed_memory()
     kept = lesson.workdir and RunFolder(lesson.workdir)
     donor = str(kept.path) if kept and kept.has_checkpoint() else lesson.donor
     with tempfile.TemporaryDirectory(prefix=scratch_name(), dir=kept.path if kept else scratch_folder()) as scratch:
@@ -67,6 +70,7 @@ def train_student(site: Site, found: Prediction, lesson: Lesson) -> Segmenter:
             train_and_evaluate(settings, fresh.path, lesson.started, evaluate=False)
         finally:
             forget(list_dataset(settings.data).train[0])
+        jax.clear_caches()  # Labelling needs the memory that the training step holds.
         student = load_sparingly(fresh.path)
         if kept:
             _move_in(fresh, kept, Path(scratch), lesson)
