@@ -12,7 +12,9 @@ from iaf_jax import io
 from iaf_jax.completion.dabs import Dabs
 from iaf_jax.completion.graph import Graph
 from iaf_jax.completion.nodes import NO_NODE, Nodes, outwards
+from iaf_jax.completion.prior import Advice, Prior
 from iaf_jax.completion.segments import segmentations
+from iaf_jax.data.classes import Classes
 from iaf_jax.data.datasets.rooms import NAMES, generate_room
 from iaf_jax.data.datasets.surveys import write_survey
 from iaf_jax.data.scene import RawScene
@@ -81,7 +83,16 @@ def test_it_withstands_what_real_scans_have(room, change):
     table = np.r_[0, 70_000 - 7 * table[1:]] if change == "codes" else table
     result = iaf_jax.complete(xyz, table[labels], **channels)
     back = np.argmax(result.labels[:, None] == table, axis=1)
-    assert painter.iou(labels, back) > painter.iou(labels, clean.labels) - 5
+    assert painter.iou(labels, back) > painter.iou(labels, clean.labels) - (0.5 if change == "codes" else 5)
+
+
+def test_dabs_on_one_storey_label_the_next(room):
+    painter, _, labels, _ = room
+    above = painter.scan._replace(xyz=painter.scan.xyz + [0, 0, np.ptp(painter.scan.xyz[:, 2]) + 0.3])
+    both = RawScene.joined([painter.scan, above])
+    found = iaf_jax.complete(both.xyz, np.r_[labels, 0 * labels], **both.channels).labels
+    lower, upper = (painter.iou(labels, part) for part in np.split(found, 2))
+    assert upper > max(lower - 8, 70)
 
 
 def test_it_beats_the_forest_without_colour(room):
@@ -237,6 +248,16 @@ def test_it_replaces_neither_a_trained_run_nor_a_strangers_file(cli, tmp_path, t
 def test_a_room_needs_no_jax():
     program = "import sys, iaf_jax.completion.files; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY, check=True)
+
+
+def test_a_model_settles_only_what_it_can_tell_apart():
+    """It takes a stream (1) for ground (0), and finds the roof (2) that the forest misses."""
+    truth = np.repeat([0, 1, 2], [80, 10, 10])
+    rows, painted = np.arange(100), np.array([0, 80, 90])
+    prior = Prior(Classes((2, 6), ("ground", "building")), truth // 2, np.full(100, 0.99, "f4"), None)
+    advice = Advice.of(prior, nodes := Nodes(rows, rows), Dabs(painted, np.arange(3), np.arange(3)), 3)
+    pooled = advice.pooled(np.eye(3)[truth % 2], nodes, [truth // 2])
+    assert (advice.refined(pooled, rows).argmax(axis=1) == truth).all()
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The graph that joins each node to its nearest, and tells where a surface bends, steps or changes colour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from iaf_jax.io.channels import channel
 _NEIGHBORS = 10
 _PLANE_POINTS = 13
 _OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [1, 1, -2]])  # Shadows change only the first.
+_SLAB = 0.1  # A storey begins this far below the level of its floor.
 _ROUNDS = 40
 _CARRIED = 0.99  # The share of a node's odds that each round takes from its neighbours.
 
@@ -22,6 +24,8 @@ _CARRIED = 0.99  # The share of a node's odds that each round takes from its nei
 @dataclass(frozen=True, eq=False)
 class Graph:
     xyz: Float32[np.ndarray, "n 3"]  # In units of the scale.
+    storeys: Int[np.ndarray, " n"]
+    heights: Float32[np.ndarray, " n"]  # As if every storey stood on the lowest one's floor.
     looks: Float32[np.ndarray, "n width"]  # Colour, intensity and the like.
     ends: Int[np.ndarray, "2 edges"]
     length: Float32[np.ndarray, " edges"]  # In median lengths, as is `step`.
@@ -30,8 +34,11 @@ class Graph:
     contrast: Float32[np.ndarray, " edges"]
 
     @staticmethod
-    def of(scan: RawScene, scale: float) -> "Graph":
+    def of(scan: RawScene, scale: float, floors: Sequence[float] | np.ndarray = ()) -> "Graph":
         xyz = ((scan.xyz - np.median(scan.xyz, axis=0)) / scale).astype(np.float32)
+        storeys = np.searchsorted(floors[1:], scan.xyz[:, 2] + _SLAB * scale)
+        rises = np.r_[0, np.cumsum(np.diff(floors))] / scale
+        heights = xyz[:, 2] - rises[storeys].astype(np.float32)
         encoded = {name: channel(name).encode(values) for name, values in scan.channels.items()}
         columns = [values @ _OPPONENTS.T if name == "rgb" else values / 2 for name, values in encoded.items()]
         looks = np.concatenate([xyz[:, :0], *columns], axis=1, dtype=np.float32)
@@ -44,7 +51,7 @@ class Graph:
         step = np.mean([np.abs(np.einsum("ea,ea->e", offsets, normals[end])) for end in ends], axis=0)
         bend = 1 - np.abs(np.einsum("ea,ea->e", normals[here], normals[there]))
         contrast = np.linalg.norm(looks[here] - looks[there], axis=1)
-        return Graph(xyz, looks, ends, length / usual, bend, step / usual, contrast)
+        return Graph(xyz, storeys, heights, looks, ends, length / usual, bend, step / usual, contrast)
 
     def __len__(self) -> int:
         return len(self.xyz)

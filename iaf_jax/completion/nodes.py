@@ -71,10 +71,9 @@ def group_means(groups: Int[np.ndarray, " n"], values: Float[np.ndarray, "n widt
 
 def outwards(xyz: Float[np.ndarray, "n 3"], painted: Int[np.ndarray, " n"]) -> Int64[np.ndarray, " finite"]:
     """The points that have a position, from the nearest to a dab to the farthest. Unpainted ones are negative."""
-    rows, rng = np.flatnonzero(painted >= 0), np.random.default_rng(0)
-    anchors = np.concatenate(
-        [xyz[rng.choice(rows[painted[rows] == each], _ANCHORS)] for each in np.unique(painted[rows])]
-    )
+    rows = np.flatnonzero(painted >= 0)
+    by_class = (rows[painted[rows] == each] for each in np.unique(painted[rows]))
+    anchors = xyz[np.sort(np.concatenate([own[:: len(own) // _ANCHORS + 1] for own in by_class]))]
     origin, distance = anchors[0], np.full(len(xyz), np.inf, np.float32)
     tree = kdtree.build(anchors - origin)
     for start in range(0, len(xyz), CHUNK_POINTS):

@@ -13,7 +13,7 @@ from iaf_jax.data.classes import IGNORED, Classes
 from iaf_jax.data.scale import choose_scale, measure
 from iaf_jax.data.scans import informative_channels, with_rgb8
 from iaf_jax.data.scene import RawScene, Scene
-from iaf_jax.data.surfaces import kind_of
+from iaf_jax.data.surfaces import floor_levels, kind_of
 from iaf_jax.io import CHUNK_POINTS
 from iaf_jax.io.channels import CHANNELS
 from iaf_jax.settings.schema import Cropping
@@ -29,6 +29,7 @@ class Site(NamedTuple):
     wanted: Bool[np.ndarray, " n"]
     scale: float
     is_aerial: bool
+    floors: Float[np.ndarray, " storeys"]  # Their heights, indoors.
     nodes: Nodes
 
     @staticmethod
@@ -38,19 +39,19 @@ class Site(NamedTuple):
         placed, labelled = np.logical_and.reduce(np.isfinite(xyz.T)), is_labelled(codes, unlabelled)
         painted_classes(codes[placed & labelled], unlabelled, name)  # It refuses before any work.
         order = outwards(xyz, np.where(placed & labelled, codes, IGNORED))
-        scale, is_aerial = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
+        scale, is_aerial, floors = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
         for code in set(flagged) - set(unlabelled):
             if not are_dabs(xyz[own := placed & (codes == code)], scale, len(codes)):
                 placed[own] = False
         classes = painted_classes(codes[placed & labelled], unlabelled, name)
         nodes = Nodes.of(xyz, order[placed[order]], scale)
         scan = with_rgb8(scan._replace(xyz=xyz if placed.all() else np.where(placed[:, None], xyz, np.nan)))
-        return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_aerial, nodes)
+        return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_aerial, floors, nodes)
 
     def graph(self) -> Graph:
         names = [name for name in informative_channels(self.scan) if name in CHANNELS]
         channels = {name: self.nodes.means(self.scan.channels[name]) for name in names}
-        return Graph.of(RawScene(self.nodes.means(self.scan.xyz), channels), self.scale)
+        return Graph.of(RawScene(self.nodes.means(self.scan.xyz), channels), self.scale, self.floors)
 
     def painted_nodes(self) -> Int[np.ndarray, " nodes"]:
         """Class numbers. In a node with two classes the rarer one wins, so that none is lost."""
@@ -61,8 +62,10 @@ class Site(NamedTuple):
         return np.where(shares.any(axis=1), (shares / shares.sum(axis=0).clip(1e-9)).argmax(axis=1), IGNORED)
 
 
-def _measured(xyz: Float[np.ndarray, "n 3"]) -> tuple[float, bool]:
-    """The scale, and whether it is a survey from the air. On a street scan the aerial model does harm."""
+def _measured(xyz: Float[np.ndarray, "n 3"]) -> tuple[float, bool, Float[np.ndarray, " storeys"]]:
+    """As `Site` has them. A street scan does not count as aerial, as the aerial model does it harm."""
     scene = Scene.of(RawScene(xyz, {}))
-    size = measure(scene)
-    return choose_scale([size], _RECIPE), size.spacing < _SPARSEST_SURVEY and kind_of(scene) == "aerial"
+    size, kind = measure(scene), kind_of(scene)
+    scale = choose_scale([size], _RECIPE)
+    floors = floor_levels(scene, 0.9 * scale) if kind == "indoor" else np.empty(0)  # The scale covers other units.
+    return scale, kind == "aerial" and size.spacing < _SPARSEST_SURVEY, floors

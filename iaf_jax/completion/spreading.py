@@ -50,7 +50,7 @@ def spread(
     """`painted` has class numbers, and is negative elsewhere."""
     cuts, dabs = segmentations(graph), Dabs.of(graph.xyz, painted)
     traits = [
-        own_traits(graph.looks, graph.xyz[:, 2:]),
+        own_traits(graph.looks, graph.heights[:, None]),
         *chain.from_iterable(prefetch(lambda size: surroundings(graph, size), SIZES)),
         *prefetch(lambda segments: segment_traits(graph, segments), cuts * method.segments),
         *(prior.traits(nodes, graph.looks) if prior else ()),

@@ -14,6 +14,7 @@ from iaf_jax.data.surfaces import principal_axes
 SIZES = (0.04, 0.08, 0.16, 0.32, 0.64)
 _AROUND = 16
 _IN_PLAN = 48
+_STOREYS_APART = 100
 
 
 class Traits(NamedTuple):
@@ -38,12 +39,13 @@ def surroundings(graph: Graph, size: float) -> list[Traits]:
     xyz, looks = group_means(voxels, graph.xyz), group_means(voxels, graph.looks)
     near = nearest(xyz, _AROUND)
     variances, axes = principal_axes(xyz[near])
-    heights = xyz[nearest(xyz * np.array([1, 1, 0], xyz.dtype), _IN_PLAN), 2]
+    storeys, heights = group_means(voxels, np.c_[graph.storeys, graph.heights].astype(np.float32)).T
+    heights = heights[nearest(np.c_[xyz[:, :2], _STOREYS_APART * storeys.round()], _IN_PLAN)]
     span = np.c_[heights.min(axis=1), heights.max(axis=1)]
     shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), 1e-12)
     column = span, heights.mean(axis=1), heights.std(axis=1)
     table = np.column_stack([shares, np.abs(axes[:, :, 0]), np.abs(axes[:, 2, 2]), looks[near].mean(axis=1), *column])
-    return [Traits(table, voxels), own_traits(graph.xyz[:, 2:] - span[voxels])]
+    return [Traits(table, voxels), own_traits(graph.heights[:, None] - span[voxels])]
 
 
 def segment_traits(graph: Graph, segments: Int[np.ndarray, " n"]) -> Traits:
@@ -52,8 +54,8 @@ def segment_traits(graph: Graph, segments: Int[np.ndarray, " n"]) -> Traits:
     offsets = graph.xyz - centers[segments]
     products = np.einsum("na,nb->nab", offsets, offsets).reshape(-1, 9)
     variances, axes = np.linalg.eigh(group_means(segments, products).reshape(-1, 3, 3))
-    low, high = centers[:, 2].copy(), centers[:, 2].copy()
-    np.minimum.at(low, segments, graph.xyz[:, 2])
-    np.maximum.at(high, segments, graph.xyz[:, 2])
+    low, high, middle = np.tile(group_means(segments, graph.heights[:, None]).T, (3, 1))
+    np.minimum.at(low, segments, graph.heights)
+    np.maximum.at(high, segments, graph.heights)
     shape = np.log(sizes, dtype=np.float32), np.sqrt(variances.clip(0)), np.abs(axes[:, 2, ::2])
-    return Traits(np.column_stack([*shape, low, high, centers[:, 2], group_means(segments, graph.looks)]), segments)
+    return Traits(np.column_stack([*shape, low, high, middle, group_means(segments, graph.looks)]), segments)

@@ -66,6 +66,17 @@ def kind_of(scene: Scene, sample: int = 30_000) -> Kind:
 
 def storey_height(scene: Scene) -> float:
     """The widest gap between the levels at which points gather, as they do on floors and ceilings."""
+    return float(np.diff(np.r_[0, _levels(scene, 1 / 2), scene.extent[2]]).max())
+
+
+def floor_levels(scene: Scene, least_gap: float = 0) -> Float[np.ndarray, " storeys"]:
+    """Those levels of an interior that have a room's height clear above them, in the scan's own coordinates."""
+    levels = _levels(scene, 1 / 3)
+    return scene.origin[2] + levels[np.diff(np.r_[levels, scene.extent[2]]) > max(_ROOM_HEIGHT, least_gap)]
+
+
+def _levels(scene: Scene, share: float) -> Float[np.ndarray, " levels"]:
+    """The heights that have this share of the points of the fullest."""
     counts, edges = np.histogram(scene.points["xyz"][:: len(scene) // 100_000 + 1, 2], 256, (0, scene.extent[2]))
     pairs = counts[:-1] + counts[1:]  # A floor may lie on a bin's edge.
-    return float(np.diff(np.r_[0, edges[1:-1][pairs > pairs.max() / 2], scene.extent[2]]).max())
+    return edges[1:-1][pairs > share * pairs.max()]
