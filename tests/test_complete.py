@@ -127,10 +127,9 @@ def test_points_with_no_position_keep_their_code():
 
 
 def test_nodes_of_a_large_scan_are_those_nearest_to_the_dabs(monkeypatch):
-    monkeypatch.setattr("iaf_jax.completion.nodes._MOST_NODES", 500)
     monkeypatch.setattr("iaf_jax.completion.nodes.CHUNK_POINTS", 300)
     xyz, _, labels = corner()
-    nodes, distance = Nodes.of(xyz, outwards(xyz, labels - 1), 1.0), cdist(xyz, xyz[labels > 0]).min(axis=1)
+    nodes, distance = Nodes.of(xyz, outwards(xyz, labels - 1), 1.0, 500), cdist(xyz, xyz[labels > 0]).min(axis=1)
     covered = nodes.owners != NO_NODE
     assert len(nodes.rows) == 500 and distance[covered].max() < distance[~covered].min() + 0.03
     assert (nodes.owners[covered] == cdist(xyz[covered], xyz[nodes.rows]).argmin(axis=1)).all()
@@ -241,6 +240,8 @@ def test_it_replaces_neither_a_trained_run_nor_a_strangers_file(cli, tmp_path, t
     source, before = write_scan(tmp_path / "a.ply", xyz, label=labels), snapshot(trained_run)
     assert "pass it as --model" in cli("complete", f"--output={tmp_path}/b.ply", source, f"--workdir={trained_run}")[2]
     assert snapshot(trained_run) == before
+    (tmp_path / "tensorboard").mkdir()
+    assert "is not part of a run" in cli("complete", f"--output={tmp_path}/b.ply", source, f"--workdir={tmp_path}")[2]
     assert "is an input" in cli("complete", f"--output={source}", source)[2]
     assert "--overwrite" in cli("complete", f"--output={write_scan(tmp_path / 'c.ply', xyz)}", source)[2]
 
@@ -292,12 +293,28 @@ def test_a_kept_run_labels_other_scans_and_continues(cli, tmp_path):
     assert not list(run.glob(".iaf-jax*")) and set(cache_folder("scenes").glob("*")) == cached
 
 
+def test_tiles_far_from_the_dabs_are_labelled_as_the_whole_would_be(room, monkeypatch):
+    """The second room is as the first, but has a black yard beside it, which must not shift its intensities."""
+    painter, _, labels, _ = room
+    xyz, intensity = painter.scan.xyz, painter.scan.channels["rgb"][:, 0] * 100.0
+    yard = xyz[painter.truth == 2] + [30, 5, 0]
+    cloud, count = np.r_[xyz, xyz + [30, 0, 0], yard], len(xyz)
+    painted, shades = np.r_[labels, np.zeros(count + len(yard))], np.r_[intensity, intensity, np.zeros(len(yard))]
+    whole = iaf_jax.complete(cloud, painted, intensity=shades)
+    monkeypatch.setattr("iaf_jax.completion.site.most_nodes", lambda _: 52_000)
+    monkeypatch.setattr("iaf_jax.completion.far._TILE_POINTS", 50_000)
+    tiled, second = iaf_jax.complete(cloud, painted, intensity=shades), slice(count, 2 * count)
+    assert tiled.confidence.min() > 0 and not tiled.review[count:].any()
+    assert painter.iou(labels, tiled.labels[second]) > max(65, painter.iou(labels, whole.labels[second]) - 5)
+
+
 @pytest.mark.slow
-def test_a_network_labels_what_lies_far_from_the_dabs(monkeypatch):
-    monkeypatch.setattr("iaf_jax.completion.nodes._MOST_NODES", 1500)
-    xyz, truth, labels = corner()
-    result = iaf_jax.complete(xyz, labels, minutes=0.7)
-    assert np.mean(result.labels == truth) > 0.93 and result.confidence.min() >= 0.5
+def test_a_tuned_model_labels_a_survey_far_from_the_dabs(tmp_path, monkeypatch):
+    monkeypatch.setattr("iaf_jax.completion.site.most_nodes", lambda _: 10_000)
+    write_survey(tmp_path / "a.laz", 20)
+    painter = benchmark.open_scan(tmp_path / "a.laz", None, [])
+    labels = painter.painted(painter.first_dabs(np.random.default_rng(0)))
+    assert painter.iou(labels, painter.completed(labels, minutes=0.5).labels) > 93
 
 
 @pytest.mark.slow

@@ -15,8 +15,13 @@ _FOLDS = 10
 _ROWS_AT_ONCE = 16_384
 
 
-def forest_odds(traits: Sequence[Traits], dabs: Dabs, classes: int) -> Float32[np.ndarray, "n classes"]:
-    forest = _grown(gathered(traits, dabs.nodes), dabs.classes[dabs.owners], _TREES)
+def grown_forest(traits: Sequence[Traits], dabs: Dabs) -> ExtraTreesClassifier:
+    return _grown(gathered(traits, dabs.nodes), dabs.classes[dabs.owners], _TREES)
+
+
+def forest_odds(
+    forest: ExtraTreesClassifier, traits: Sequence[Traits], classes: int
+) -> Float32[np.ndarray, "n classes"]:
     parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(traits[0].groups), _ROWS_AT_ONCE))
     return np.concatenate(list(prefetch(lambda rows: _odds(forest, gathered(traits, rows), classes), parts)))
 

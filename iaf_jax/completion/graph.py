@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float32, Int
@@ -11,7 +12,7 @@ from scipy import sparse
 from iaf_jax.data.scene import RawScene
 from iaf_jax.data.surfaces import principal_axes
 from iaf_jax.host import kdtree
-from iaf_jax.io.channels import channel
+from iaf_jax.io.channels import channel, contrast
 
 _NEIGHBORS = 10
 _PLANE_POINTS = 13
@@ -21,12 +22,20 @@ _ROUNDS = 40
 _CARRIED = 0.99  # The share of a node's odds that each round takes from its neighbours.
 
 
+class Reference(NamedTuple):
+    """What the graphs of one scan's parts must share for their nodes to be comparable."""
+
+    height: float
+    channels: dict[str, np.ndarray]  # Of the first one's nodes.
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     xyz: Float32[np.ndarray, "n 3"]  # In units of the scale.
     storeys: Int[np.ndarray, " n"]
     heights: Float32[np.ndarray, " n"]  # As if every storey stood on the lowest one's floor.
     looks: Float32[np.ndarray, "n width"]  # Colour, intensity and the like.
+    reference: Reference
     ends: Int[np.ndarray, "2 edges"]
     length: Float32[np.ndarray, " edges"]  # In median lengths, as is `step`.
     bend: Float32[np.ndarray, " edges"]  # One less the cosine between the two normals.
@@ -34,12 +43,17 @@ class Graph:
     contrast: Float32[np.ndarray, " edges"]
 
     @staticmethod
-    def of(scan: RawScene, scale: float, floors: Sequence[float] | np.ndarray = ()) -> "Graph":
+    def of(
+        scan: RawScene, scale: float, floors: Sequence[float] | np.ndarray = (), reference: Reference | None = None
+    ) -> "Graph":
         xyz = ((scan.xyz - np.median(scan.xyz, axis=0)) / scale).astype(np.float32)
         storeys = np.searchsorted(floors[1:], scan.xyz[:, 2] + _SLAB * scale)
         rises = np.r_[0, np.cumsum(np.diff(floors))] / scale
-        heights = xyz[:, 2] - rises[storeys].astype(np.float32)
+        reference = reference or Reference(np.median(scan.xyz[:, 2]), scan.channels)
+        heights = ((scan.xyz[:, 2] - reference.height) / scale - rises[storeys]).astype(np.float32)
         encoded = {name: channel(name).encode(values) for name, values in scan.channels.items()}
+        if "intensity" in encoded:
+            encoded["intensity"] = contrast(scan.channels["intensity"], reference.channels["intensity"])
         columns = [values @ _OPPONENTS.T if name == "rgb" else values / 2 for name, values in encoded.items()]
         looks = np.concatenate([xyz[:, :0], *columns], axis=1, dtype=np.float32)
         near = nearest(xyz, _PLANE_POINTS)
@@ -50,8 +64,8 @@ class Graph:
         usual = max(np.median(length), np.float32(1e-9)) if len(length) else 1
         step = np.mean([np.abs(np.einsum("ea,ea->e", offsets, normals[end])) for end in ends], axis=0)
         bend = 1 - np.abs(np.einsum("ea,ea->e", normals[here], normals[there]))
-        contrast = np.linalg.norm(looks[here] - looks[there], axis=1)
-        return Graph(xyz, storeys, heights, looks, ends, length / usual, bend, step / usual, contrast)
+        change = np.linalg.norm(looks[here] - looks[there], axis=1)
+        return Graph(xyz, storeys, heights, looks, reference, ends, length / usual, bend, step / usual, change)
 
     def __len__(self) -> int:
         return len(self.xyz)

@@ -13,7 +13,9 @@ from iaf_jax.io import CHUNK_POINTS
 
 VOXEL = 0.03  # Like every length in this package, in units of the scan's scale, which is 1 m in a room.
 NO_NODE = -1
-_MOST_NODES = 500_000
+_MOST_NODES = 1_000_000  # These fill about 1.5 GB ...
+_POINTS_PER_NODE = 40  # ... of which this many of a scan's points take one's share ...
+_FEWEST_NODES = 500_000  # ... but no scan gets fewer than this.
 _ANCHORS = 200  # Of each class's painted points. The nodes are those nearest to one.
 
 
@@ -22,14 +24,14 @@ class Nodes(NamedTuple):
     owners: Int32[np.ndarray, " n"]  # Each point's node, or `NO_NODE`.
 
     @staticmethod
-    def of(xyz: Float[np.ndarray, "n 3"], order: Int64[np.ndarray, " m"], scale: float) -> "Nodes":
-        """Takes points in this order until there are enough nodes."""
+    def of(xyz: Float[np.ndarray, "n 3"], order: Int64[np.ndarray, " m"], scale: float, most: int) -> "Nodes":
+        """Takes points in this order until there are `most` nodes."""
         origin, rows, reached = xyz[order[0]], order[:0], 0
-        while reached < len(order) and len(rows) <= _MOST_NODES:
+        while reached < len(order) and len(rows) <= most:
             rows = np.r_[rows, order[reached : (reached := reached + CHUNK_POINTS)]]
             rows = rows[np.sort(group_cells(cell_of(xyz[rows] - origin, VOXEL * scale))[0])]
-        if len(rows) > _MOST_NODES:
-            order, rows = order[: np.argmax(order == rows[_MOST_NODES])], rows[:_MOST_NODES]
+        if len(rows) > most:
+            order, rows = order[: np.argmax(order == rows[most])], rows[:most]
         rows = rows[group_cells(cell_of(xyz[rows] - origin, VOXEL * scale))[0]]  # Neighbours are then near in memory.
         owners, tree = np.full(len(xyz), NO_NODE, np.int32), kdtree.build(xyz[rows] - origin)
         for part in np.split(order, range(CHUNK_POINTS, len(order), CHUNK_POINTS)):
@@ -55,6 +57,10 @@ class Nodes(NamedTuple):
             sums += members @ values_of(rows)
             counts += members.sum(axis=1)
         return (sums.T / counts).T
+
+
+def most_nodes(points: int) -> int:
+    return max(_FEWEST_NODES, _MOST_NODES - points // _POINTS_PER_NODE)
 
 
 def _membership(groups: Int[np.ndarray, " n"], count: int) -> sparse.csc_array:

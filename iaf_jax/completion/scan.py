@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Int64, Num, UInt8
 
+from iaf_jax.completion.far import guessed_odds, tiled_odds
 from iaf_jax.completion.models import load_sparingly, predicted
 from iaf_jax.completion.nodes import NO_NODE
-from iaf_jax.completion.prior import Advice, Prior
+from iaf_jax.completion.prior import Prior
 from iaf_jax.completion.review import numbered_patches, patch_centers
 from iaf_jax.completion.site import Site
-from iaf_jax.completion.spreading import Method, spread
+from iaf_jax.completion.spreading import Method, Spread, spread
 from iaf_jax.data.classes import IGNORED, Classes
 from iaf_jax.data.scans import checked_arrays
 from iaf_jax.data.scene import RawScene
@@ -78,19 +79,26 @@ def complete_scan(scan: RawScene, task: Task, started: float | None = None) -> C
     site = Site.of(scan, task.unlabelled, task.flagged, task.name)
     with _reserved(task.workdir):
         model = str(task.model or "aerial" * (site.is_aerial and task.method.model))
-        result, advice = _near_the_dabs(site, _prior(site.scan, model, task.name) if model else None, task.method)
-        far = site.wanted & (site.nodes.owners == NO_NODE)
-        if not (far.any() or task.workdir):
-            return result
-        from iaf_jax.completion.student import Lesson, train_student
+        result, found = _near_the_dabs(site, _prior(site.scan, model, task.name) if model else None, task.method)
+        learner, advice, far = found.learner, found.advice, site.wanted & (site.nodes.owners == NO_NODE)
+        del found
+        # Tuning a model is faster than the forest. A network from scratch would learn too little in the time.
+        by_network = bool(advice and far.any())
+        if by_network or task.workdir:
+            from iaf_jax.completion.student import Lesson, train_student
 
-        started = max(started, time.monotonic() - 20 * task.minutes)  # However long the rest took, two thirds are left.
-        lesson = Lesson(task.workdir, task.minutes, started, model, task.unit, task.up_axis)
-        student = train_student(site, result, lesson)
+            # However long the rest took, the network has two thirds of the time, or all if the labels depend on it.
+            started = max(started, time.monotonic() - 20 * task.minutes * (not by_network))
+            student = train_student(
+                site, result, Lesson(task.workdir, task.minutes, started, model, task.unit, task.up_axis)
+            )
     if far.any():
-        log.info("The network labels the %s points that lie far from any dab.", f"{far.sum():,}")
-        guess = predicted(student, site.scan, task.name)
-        _write(result, far, lambda rows: _guessed_odds(guess, rows, site.classes, advice))
+        log.info("Labelling the %s points that lie far from any dab.", f"{far.sum():,}")
+        if advice:
+            guess = predicted(student, site.scan, task.name)
+            _write(result, ((rows, guessed_odds(guess, rows, site.classes, advice)) for rows in _in_parts(far)))
+        else:
+            _write(result, tiled_odds(site, far, learner))
     return result
 
 
@@ -102,7 +110,7 @@ def _reserved(workdir: str | Path | None) -> AbstractContextManager:
     return reserved(workdir)
 
 
-def _near_the_dabs(site: Site, prior: Prior | None, method: Method) -> tuple[Completion, Advice | None]:
+def _near_the_dabs(site: Site, prior: Prior | None, method: Method) -> tuple[Completion, Spread]:
     assert site.scan.codes is not None
     nodes, graph, painted = site.nodes, site.graph(), site.painted_nodes()
     found = spread(graph, nodes, painted, len(site.classes), prior, method)
@@ -111,13 +119,19 @@ def _near_the_dabs(site: Site, prior: Prior | None, method: Method) -> tuple[Com
     result.classes, result.painted = site.classes, site.painted
     result.review = np.append(numbered_patches(graph.xyz, centers), np.uint8(0))[nodes.owners] * site.wanted
     result.suggested, result.doubted = nodes.rows[centers], nodes.rows[found.doubted]
-    _write(result, site.wanted & (nodes.owners != NO_NODE), lambda rows: found.of_points(rows, nodes))
-    return result, found.advice
+    _write(
+        result, ((rows, found.of_points(rows, nodes)) for rows in _in_parts(site.wanted & (nodes.owners != NO_NODE)))
+    )
+    return result, found
 
 
-def _write(result: Completion, points: Bool[np.ndarray, " n"], odds_of: Callable[[np.ndarray], np.ndarray]) -> None:
+def _in_parts(points: Bool[np.ndarray, " n"]) -> Iterator[Int64[np.ndarray, " m"]]:
     for start in range(0, len(points), _POINTS_AT_ONCE):
-        odds = odds_of(rows := start + np.flatnonzero(points[start : start + _POINTS_AT_ONCE]))
+        yield start + np.flatnonzero(points[start : start + _POINTS_AT_ONCE])
+
+
+def _write(result: Completion, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+    for rows, odds in parts:
         result.labels[rows] = np.take(result.classes.codes, odds.argmax(axis=1))
         result.confidence[rows] = odds.max(axis=1)
 
@@ -126,10 +140,3 @@ def _prior(scan: RawScene, model: str, name: str) -> Prior:
     log.info("Starting from the model %s.", model)
     segmenter = load_sparingly(model)
     return Prior.of(predicted(segmenter, scan, name), segmenter.classes)
-
-
-def _guessed_odds(guess: Prediction, rows: np.ndarray, classes: Classes, advice: Advice | None) -> np.ndarray:
-    """The other classes share the rest evenly, as keeping every class's odds would take too much memory."""
-    chances = guess.confidence[rows, None]
-    odds = np.where(guess.labels[rows, None] == classes.codes, chances, (1 - chances) / (len(classes) - 1))
-    return advice.weighed(odds, rows) if advice else odds

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from iaf_jax.completion.graph import Graph
-from iaf_jax.completion.nodes import Nodes, outwards
+from iaf_jax.completion.graph import Graph, Reference
+from iaf_jax.completion.nodes import Nodes, most_nodes, outwards
 from iaf_jax.completion.painting import are_dabs, is_labelled, painted_classes
 from iaf_jax.data.classes import IGNORED, Classes
 from iaf_jax.data.scale import choose_scale, measure
@@ -44,14 +44,16 @@ class Site(NamedTuple):
             if not are_dabs(xyz[own := placed & (codes == code)], scale, len(codes)):
                 placed[own] = False
         classes = painted_classes(codes[placed & labelled], unlabelled, name)
-        nodes = Nodes.of(xyz, order[placed[order]], scale)
+        nodes = Nodes.of(xyz, order[placed[order]], scale, most_nodes(len(xyz)))
         scan = with_rgb8(scan._replace(xyz=xyz if placed.all() else np.where(placed[:, None], xyz, np.nan)))
         return Site(scan, classes, placed & labelled, placed & ~labelled, scale, is_aerial, floors, nodes)
 
-    def graph(self) -> Graph:
-        names = [name for name in informative_channels(self.scan) if name in CHANNELS]
+    def graph(self, reference: Reference | None = None) -> Graph:
+        names = (
+            reference.channels if reference else [name for name in informative_channels(self.scan) if name in CHANNELS]
+        )
         channels = {name: self.nodes.means(self.scan.channels[name]) for name in names}
-        return Graph.of(RawScene(self.nodes.means(self.scan.xyz), channels), self.scale, self.floors)
+        return Graph.of(RawScene(self.nodes.means(self.scan.xyz), channels), self.scale, self.floors, reference)
 
     def painted_nodes(self) -> Int[np.ndarray, " nodes"]:
         """Class numbers. In a node with two classes the rarer one wins, so that none is lost."""

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float32, Int
+from sklearn.ensemble import ExtraTreesClassifier
 
 from iaf_jax.completion.dabs import RADIUS, Dabs
 from iaf_jax.completion.doubts import trusted
-from iaf_jax.completion.forest import forest_odds
-from iaf_jax.completion.graph import Graph
+from iaf_jax.completion.forest import forest_odds, grown_forest
+from iaf_jax.completion.graph import Graph, Reference
 from iaf_jax.completion.nodes import Nodes
 from iaf_jax.completion.prior import Advice, Prior, normalised
 from iaf_jax.completion.review import uncertainty
 from iaf_jax.completion.segments import segmentations
-from iaf_jax.completion.traits import SIZES, own_traits, segment_traits, surroundings
+from iaf_jax.completion.traits import SIZES, Traits, own_traits, segment_traits, surroundings
 from iaf_jax.runtime.threads import prefetch
 
 _LEAST_EXTENT = 0.03  # Of the widest class's. A forest that is sure still finds a class that was painted in one spot.
@@ -32,7 +33,33 @@ class Method:
     model: bool = True
 
 
+class Learner(NamedTuple):
+    """What the dabs have taught."""
+
+    forest: ExtraTreesClassifier
+    extents: Float32[np.ndarray, " classes"]
+    reference: Reference
+    method: Method
+
+    def odds(
+        self, graph: Graph, traits: list[Traits], fixed: Int[np.ndarray, " n"]
+    ) -> list[Float32[np.ndarray, "n classes"]]:
+        """With the extents, and as the trees voted."""
+        votes = forest_odds(self.forest, traits, len(self.extents))
+        both = [normalised(votes**2 * self.extents), votes]
+        return list(prefetch(lambda each: graph.smoothed(each, fixed), both)) if self.method.smoothing else both
+
+
+def described(graph: Graph, cuts: list[Int[np.ndarray, " n"]], method: Method) -> list[Traits]:
+    return [
+        own_traits(graph.looks, graph.heights[:, None]),
+        *chain.from_iterable(prefetch(lambda size: surroundings(graph, size), SIZES)),
+        *prefetch(lambda segments: segment_traits(graph, segments), cuts * method.segments),
+    ]
+
+
 class Spread(NamedTuple):
+    learner: Learner
     odds: Float32[np.ndarray, "nodes classes"]
     uncertainty: Float[np.ndarray, " nodes"]
     advice: Advice | None
@@ -49,25 +76,18 @@ def spread(
 ) -> Spread:
     """`painted` has class numbers, and is negative elsewhere."""
     cuts, dabs = segmentations(graph), Dabs.of(graph.xyz, painted)
-    traits = [
-        own_traits(graph.looks, graph.heights[:, None]),
-        *chain.from_iterable(prefetch(lambda size: surroundings(graph, size), SIZES)),
-        *prefetch(lambda segments: segment_traits(graph, segments), cuts * method.segments),
-        *(prior.traits(nodes, graph.looks) if prior else ()),
-    ]
+    traits = described(graph, cuts, method) + (prior.traits(nodes, graph.looks) if prior else [])
     trust = trusted(dabs, traits, cuts, classes) if method.doubts else np.ones(len(dabs.classes), bool)
     doubted = [dabs.middle(graph.xyz, dab) for dab in np.flatnonzero(~trust).tolist()]
     fixed = painted.copy()
     fixed[dabs.nodes[~trust[dabs.owners]]] = -1
     dabs = dabs.select(trust)
-    votes = forest_odds(traits, dabs, classes)
     extents = _extents(graph, dabs, classes) if method.extents else np.ones(classes, np.float32)
-    odds = normalised(votes**2 * extents)
-    if method.smoothing:
-        odds, votes = prefetch(lambda each: graph.smoothed(each, fixed), (odds, votes))
+    learner = Learner(grown_forest(traits, dabs), extents, graph.reference, method)
+    odds, votes = learner.odds(graph, traits, fixed)
     if advice := prior and Advice.of(prior, nodes, dabs, classes):
         odds = advice.pooled(odds, nodes, cuts)
-    return Spread(odds, uncertainty(odds, votes, extents), advice, doubted, cuts)
+    return Spread(learner, odds, uncertainty(odds, votes, extents), advice, doubted, cuts)
 
 
 def _extents(graph: Graph, dabs: Dabs, classes: int) -> Float32[np.ndarray, " classes"]:

@@ -50,6 +50,11 @@ def reserved(workdir: str | Path) -> Iterator[None]:
             f"{folder.path} holds a run that `complete` did not make, and would be replaced. To start from it, pass "
             "it as --model, and choose another --workdir."
         )
+    theirs = [path for path in (folder.tensorboard, folder.path / _DATA) if path.exists()]
+    if theirs and not folder.manifest_file.exists():
+        raise UserError(
+            f"{theirs[0]} exists but is not part of a run, and would be replaced. Choose another --workdir."
+        )
     check_room(folder.manifest_file, 0)
     with folder.claim():
         yield

@@ -29,10 +29,11 @@ class Channel(NamedTuple):
         return () if (count := len(self.fields[0])) == 1 else (count,)
 
 
-def _contrast(values: Num[np.ndarray, " n"]) -> Float[np.ndarray, "n 1"]:
-    """Scanners share no scale of intensity, so only the contrast within the crop is kept."""
+def contrast(values: Num[np.ndarray, " n"], usual: Float[np.ndarray, " m"] | None = None) -> Float[np.ndarray, "n 1"]:
+    """Scanners share no scale of intensity, so only the contrast within the crop is kept, or against the `usual`."""
     values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
-    return ((values - values.mean()) / max(values.std(), 1e-30)).clip(-3, 3)[:, None] / 4 + 0.5
+    usual = values if usual is None else usual
+    return ((values - usual.mean()) / max(usual.std(), 1e-30)).clip(-3, 3)[:, None] / 4 + 0.5
 
 
 def _pulse(values: Num[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
@@ -49,7 +50,7 @@ def _tilt(normals: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 1"]:
 _COLORS = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 CHANNELS = {
     "rgb": Channel((*_COLORS, ("rf", "gf", "bf")), 3, lambda rgb: rgb / np.float32(255)),
-    "intensity": Channel((("intensity",), ("reflectance",), ("remission",), ("i",)), 1, _contrast),
+    "intensity": Channel((("intensity",), ("reflectance",), ("remission",), ("i",)), 1, contrast),
     "returns": Channel((("return_number", "number_of_returns"),), 2, _pulse, lambda x: x.max(initial=0) <= 1),
     "normals": Channel((("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")), 1, _tilt, is_direction=True),
 }
