@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from iaf_jax.inference.segmenter import Segmenter
 
 
-def load_sparingly(model: str | Path) -> "Segmenter":
+def load_sparingly(model: str | Path, window: float | None = None) -> "Segmenter":
     """With small tiles, as the scan and the results take most of the memory."""
     from iaf_jax.inference.segmenter import Segmenter  # It imports JAX, which a room does without.
 
-    return Segmenter.load(model, overrides={"eval.memory_gb": 0.35})
+    return Segmenter.load(model, overrides={"eval.memory_gb": 0.35} | ({"eval.window": window} if window else {}))
 
 
 def predicted(segmenter: "Segmenter", scan: RawScene, name: str) -> Prediction:

@@ -76,7 +76,8 @@ def train_student(site: Site, found: Prediction, lesson: Lesson) -> Segmenter:
         finally:
             forget(list_dataset(settings.data).train[0])
         jax.clear_caches()  # Labelling needs the memory that the training step holds.
-        student = load_sparingly(fresh.path)
+        window = fresh.read()[0].eval.window
+        student = load_sparingly(fresh.path, window and window / 2)  # The model's own labels bring the wider view.
         if kept:
             _move_in(fresh, kept, Path(scratch), lesson)
     return student
