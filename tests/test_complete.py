@@ -326,6 +326,7 @@ def test_real_scans(reference_data, folder, names, least):
     scores = []
     for path in (path for name in names for path in (reference_data / "data" / folder / "val").glob(f"*{name}*")):
         painter = benchmark.open_scan(path, None, [])
-        labels = painter.painted(painter.first_dabs(np.random.default_rng(0)))
-        scores.append(painter.iou(labels, painter.completed(labels).labels))
+        for seed in range(3):  # As in the docs' table. The towns' seed 0 alone has 94.96.
+            labels = painter.painted(painter.first_dabs(np.random.default_rng(seed)))
+            scores.append(painter.iou(labels, painter.completed(labels).labels))
     assert np.mean(scores) >= least
