@@ -14,6 +14,7 @@ class RegionOptions(NetworkOptions, frozen=True, kw_only=True):
 
     backbone: Any  # Its `NetworkOptions`.
     kind: str = "refl"
+    context: bool = True  # False is the control: the same second stage and head, with no regions.
     semantic: bool = True  # Group by predicted class.
     spatial: bool = True  # Split each group by farthest point sampling.
     given: bool = False  # Read regions from the scans' `region` channel instead.

@@ -32,7 +32,23 @@ class RegionModule(nn.Module):
         given: Int[Array, "batch n"] | None = None,
     ) -> tuple[Float[Array, "batch n classes"], Float[Array, "batch n width"], dict[str, Any]]:
         """Returns the final logits, the fused features, and views of the regions."""
-        options, mode, classes = self.options, self.mode, logits.shape[-1]
+        options, mode, views = self.options, self.mode, dict[str, Any]()
+        # One linear layer on [point, region], with the region's half applied before it is copied to its points.
+        fused = Linear(options.width, mode, name="fuse_point")(features)
+        if options.context:
+            context, views = self._context(features, logits, level, given)
+            fused += context
+        fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
+        # The correction starts at zero, so the second stage starts from the backbone's accuracy.
+        correction = Linear(logits.shape[-1], mode, initializer=nn.initializers.zeros, name="out")(fused)
+        return logits + correction, fused, views
+
+    @nn.nowrap
+    def _context(
+        self, features: Array, logits: Array, level: Level, given: Array | None
+    ) -> tuple[Float[Array, "batch n width"], dict[str, Any]]:
+        """What each point's region has learned from the others."""
+        options, mode = self.options, self.mode
         regions, capacity = self._regions(logits, level, given)
         points = jnp.concatenate([level.xyz, jnp.where(level.valid[..., None], features, 0)], axis=-1)
         means, occupied = jax.vmap(partial(segment_mean, count=capacity))(points, regions)
@@ -46,14 +62,8 @@ class RegionModule(nn.Module):
             block = RegionBlock(options.heads, rows, mode, name=f"block{number}")
             x, views["region_attention"] = call_sparingly(block, x, occupied, pair_rows, mode=mode, values=pairs)
 
-        # One linear layer on [point, region], with the region's half applied before it is copied to its points.
         context = Linear(options.width, mode, bias=False, name="fuse_region")(layer_norm("norm")(x))
-        fused = Linear(options.width, mode, name="fuse_point")(features) + take(
-            context, jnp.minimum(regions, capacity - 1)
-        )
-        fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
-        # A correction that starts at zero, so that even a second stage cut short is no worse than its backbone.
-        return logits + Linear(classes, mode, initializer=nn.initializers.zeros, name="out")(fused), fused, views
+        return take(context, jnp.minimum(regions, capacity - 1)), views
 
     @nn.nowrap
     def _regions(self, logits: Array, level: Level, given: Array | None) -> tuple[Int[Array, "batch n"], int]:
