@@ -1,10 +1,12 @@
 import csv
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import cache, partial
 
@@ -15,10 +17,10 @@ from iaf_jax.inputs.batches import Batcher, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.storage.logs import read_rows
-from iaf_jax.sweeps import Row, Sweep, grid, slurm, table
+from iaf_jax.sweeps import Row, Sweep, control, grid, local, slurm, table
 from iaf_jax.sweeps.definition import load_sweep
 from iaf_jax.sweeps.local import divide_machine
-from iaf_jax.sweeps.trials import SweepOptions, plan
+from iaf_jax.sweeps.trials import SweepOptions, leaders, plan
 from tests.helpers import MINIATURE, REPOSITORY, assert_same_run, launch, train_arguments, wait_for
 
 SHIPPED = sorted((REPOSITORY / "launch/sweeps").glob("*.py"))
@@ -140,6 +142,48 @@ def test_slurm_gets_one_array_with_the_resources(cli, tmp_path, monkeypatch):
     assert status == 0 and "7_3" in log, log
     script = (tmp_path / "sent").read_text()
     assert all(f"#SBATCH --{part}" in script for part in ("array=0-3", "partition=gpu", "time=90", "signal=USR2@120"))
+
+
+def test_slurm_holds_each_row_back_until_its_backbone_is_trained(cli, tmp_path, monkeypatch):
+    fake_program(tmp_path, "srun", "exit 1")
+    sbatch = f'n=$(ls {tmp_path} | grep -c sent); cp "$1" {tmp_path}/sent$n; echo "Submitted batch job 7$n"'
+    monkeypatch.setenv("PATH", fake_program(tmp_path, "sbatch", sbatch))
+    path = sweep_file(tmp_path, "[control('refl_kpconv'), Row('b', 'kpconv'), Row('c', 'refl_kpconv')]", (0, 1))
+    assert cli("sweep", path, "--config=s3dis", f"--workdir={tmp_path}", "--slurm", "dependency=afterok:5")[0] == 0
+    scripts = [file.read_text() for file in sorted(tmp_path.glob("sent*"))]
+    assert all("--array=0-1" in script for script in scripts)
+    waits = [re.findall(r"--dependency=(.*)", script)[0] for script in scripts]
+    assert waits == ["afterok:5", "afterok:5,afterany:70_0", "afterok:5,afterany:70_1"]
+
+
+@pytest.mark.parametrize(("table", "backbones"), [(2, 5), (3, 2), (5, 2), (6, 1)])
+def test_the_region_sweeps_have_a_control_and_share_their_backbones(table, backbones, tmp_path):
+    """MinkUNet's own ScanNet recipe has a batch of 9 and REFL-Net's of 10, so that backbone is trained twice."""
+    trials = plan(load_sweep(REPOSITORY / f"launch/sweeps/refl_net_table{table}.py"), tmp_path, SweepOptions())
+    by_folder, waits_for = {trial.folder: trial.settings for trial in trials}, leaders(trials)
+    assert len(trials) - len(waits_for) == 3 * backbones
+    assert all(by_folder[one].seed == by_folder[other].seed for one, other in waits_for.items())
+    staged = [trial.settings for trial in trials if trial.settings.joint]
+    assert {each.name for each in staged} == {each.name for each in staged if not each.model.context}
+
+
+def test_a_free_device_takes_other_work_or_waits_for_the_backbone_even_if_that_fails(tmp_path, monkeypatch):
+    rows = [Row("first", "refl_kpconv"), control("refl_kpconv", "second"), Row("other", "lean")]
+    events, other_ended = [], threading.Event()
+
+    def run_child(_, log_file, *__):
+        events.append(name := log_file.parent.name.split("-")[0])
+        if name == "first":
+            assert other_ended.wait(60)
+            time.sleep(0.1)  # Room for the second to start too soon.
+            events.append("first ended")
+        other_ended.set()
+        return 1
+
+    monkeypatch.setattr(local, "run_child", run_child)
+    monkeypatch.setattr(local, "_POLL_SECONDS", 0.01)
+    local.run_locally(plan(Sweep("", "s3dis", rows, (0,)), tmp_path, SweepOptions()), [local.Slot({})] * 2)
+    assert sorted(events[:2]) == ["first", "other"] and events[2:] == ["first ended", "second"]
 
 
 @pytest.mark.slow

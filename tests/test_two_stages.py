@@ -1,6 +1,8 @@
 import json
+import shutil
 import signal
 import zipfile
+from functools import partialmethod
 
 import numpy as np
 import pytest
@@ -8,11 +10,16 @@ import pytest
 import iaf_jax
 from iaf_jax.data.datasets.scannet import CLASSES
 from iaf_jax.main import main
-from iaf_jax.settings.configs import load_settings
+from iaf_jax.settings.configs import load_settings, with_values
 from iaf_jax.storage.logs import read_rows
+from iaf_jax.storage.run_folder import RunFolder
+from iaf_jax.sweeps import Row, Sweep, local
+from iaf_jax.sweeps.sharing import adopt_first_stage
+from iaf_jax.sweeps.trials import SweepOptions, plan
 from iaf_jax.training.loop import Trainer
 from iaf_jax.training.optimizer import build_optimizer, build_schedule
 from iaf_jax.training.progress import TICKS
+from iaf_jax.training.run import _with_inheritance
 from tests.helpers import assert_trees_close, untimed_rows
 from tests.test_scannet import RGB, XYZ, raw_json, write_scannet
 
@@ -21,9 +28,13 @@ MODULE = {"model.layers": 1, "model.width": 8, "model.size": 16, "joint.optimize
 RECIPE = {"crop.points": 96, "train.steps": 10, "train.log_every": 1, "train.batch_size": 2, "optimizer.kind": "adam"}
 
 
-def arguments(root, workdir, regions=True, **changes):
+def keys_of(regions=True):
     prefix = "model.backbone." if regions else "model."
-    keys = {prefix + key: value for key, value in BACKBONE.items()} | (MODULE if regions else {}) | RECIPE | changes
+    return {prefix + key: value for key, value in BACKBONE.items()} | (MODULE if regions else {}) | RECIPE
+
+
+def arguments(root, workdir, regions=True, **changes):
+    keys = keys_of(regions) | changes
     config = f"--config=scannet:{'refl_' * regions}minkunet18_small"
     return [
         config,
@@ -83,16 +94,86 @@ def test_stopping_in_each_stage_and_between_them_changes_nothing(run, scans, tmp
     assert iaf_jax.load(tmp_path).model.stage == "backbone"
     assert [cli(*arguments(scans, tmp_path))[0] for _ in range(3)] == [130, 130, 0]
     assert_trees_close(iaf_jax.load(tmp_path).variables, iaf_jax.load(run).variables, rtol=0)
+    assert RunFolder(tmp_path).checkpoint_steps() == [6, 7, 10] and iaf_jax.load(tmp_path, "backbone").step == 6
     assert untimed_rows(tmp_path / "metrics.jsonl") == untimed_rows(run / "metrics.jsonl")
 
 
+@pytest.fixture(scope="module")
+def sweep(scans, tmp_path_factory):
+    """The folders of a sweep of `run` and of its first stage as a model of its own, and the stages that it trained."""
+    rows = [Row("regions", "refl_minkunet18_small", keys_of())]
+    rows += [Row("backbone", "minkunet18_small", keys_of(regions=False) | {"train.steps": 6})]
+    workdir = tmp_path_factory.mktemp("sweep")
+    with pytest.MonkeyPatch.context() as patch:  # In this process, which spares two starts.
+        patch.setattr(local, "run_child", lambda command, *_: main(list(command)))
+        trials = plan(Sweep("", "scannet", rows, seeds=(0,)), workdir, SweepOptions(roots={"scannet": str(scans)}))
+        patch.setattr(Trainer, "run", partialmethod(noting_stage, Trainer.run, stages := []))
+        local.run_locally(trials, [local.Slot({})])
+    return *(trial.folder for trial in trials), stages
+
+
+def noting_stage(trainer, run, stages):
+    stages.append((trainer.segmenter.model.settings.name, trainer.record.step))
+    run(trainer)
+
+
 @pytest.mark.slow
-def test_starting_from_a_backbone_run_with_supplied_regions(scans, tmp_path, cli):
-    assert cli(*arguments(scans, tmp_path / "backbone", regions=False))[0] == 0
-    frozen = {"joint.backbone_run": tmp_path / "backbone", "joint.optimizer.rate_scales": "(('backbone', 0),)"}
+def test_a_sweep_trains_the_backbone_once_and_the_row_is_as_if_trained_alone(run, sweep):
+    regions, _, stages = sweep
+    assert stages == [("minkunet18_small", 0), ("refl_minkunet18_small", 6)]
+    assert_trees_close(iaf_jax.load(regions).variables, iaf_jax.load(run).variables, rtol=0)
+    assert untimed_rows(regions / "metrics.jsonl") == untimed_rows(run / "metrics.jsonl")
+    shared, alone = (json.loads((each / "results.json").read_text()) for each in (regions, run))
+    assert [shared["backbone"][key] for key in ("miou", "step")] == [alone["backbone"]["miou"], 6]
+    assert shared["steps_trained"] == 10
+
+
+def test_rows_share_only_a_first_stage_that_is_theirs(run, scans, tmp_path):
+    def takes(**changes):
+        settings = load_settings("scannet:refl_minkunet18_small", keys_of() | {"data.root": str(scans)} | changes)
+        adopt_first_stage(source, own := tmp_path / str(len(list(tmp_path.iterdir()))), settings)
+        return RunFolder(own).checkpoint_steps()
+
+    source = shutil.copytree(run, tmp_path / "source")
+    assert takes(**{"model.context": False}) == takes(**{"joint.optimizer.rate": 0.5}) == [6]
+    for changes in ({"seed": 1}, {"optimizer.rate": 0.5}, {"train.steps": 20}, {"joint.share": 0.5}):
+        assert takes(**changes) == []
+    settings, manifest = RunFolder(source).read()  # As after an extension, which leaves the first stage as it was.
+    RunFolder(source).write(with_values(settings, {"train.steps": 20}), manifest)
+    assert takes(**{"train.steps": 20}) == []
+
+
+@pytest.mark.slow
+def test_a_second_stage_on_another_runs_first_ends_where_that_run_did(run, scans, tmp_path, cli):
+    second = {"joint.backbone_run": run, "train.steps": 4}
+    assert cli(*arguments(scans, tmp_path / "second", **second))[0] == 0
+    assert_trees_close(iaf_jax.load(tmp_path / "second").variables, iaf_jax.load(run).variables, rtol=0)
+    log = cli(*arguments(scans, tmp_path / "third", **{"joint.backbone_run": tmp_path / "second"}))[2]
+    assert "no finished first stage" in log and f"Use {run}" in log
+
+
+@pytest.mark.parametrize(
+    ("model", "limit", "want"),
+    [
+        ("refl_minkunet34c", {}, (60_000, None)),
+        ("refl_kpconv", {}, (60_000, None)),
+        ("refl_minkunet18_small", {}, (None, 8)),
+        ("refl_minkunet34c", {"train.steps": 180_000}, (180_000, None)),
+        ("refl_minkunet34c", {"train.minutes": 5}, (None, 5)),
+    ],
+)
+def test_a_second_stage_alone_keeps_its_length_unless_one_is_given(run, tmp_path, model, limit, want):
+    settings = load_settings(f"scannet:{model}", {"joint.backbone_run": str(run)} | limit)
+    train = _with_inheritance(settings, RunFolder(tmp_path)).train
+    assert (train.steps, train.minutes) == want
+
+
+@pytest.mark.slow
+def test_starting_from_a_backbone_run_with_supplied_regions(scans, sweep, tmp_path, cli):
+    frozen = {"joint.backbone_run": sweep[1], "joint.optimizer.rate_scales": "(('backbone', 0),)"}
     assert "cannot be" in cli(*arguments(scans, tmp_path / "other", **frozen, **{"model.backbone.stem_width": 4}))[2]
     assert cli(*arguments(scans, tmp_path / "joint", **frozen, **{"model.given": True}))[0] == 0
-    joint, backbone = iaf_jax.load(tmp_path / "joint"), iaf_jax.load(tmp_path / "backbone")
+    joint, backbone = iaf_jax.load(tmp_path / "joint"), iaf_jax.load(sweep[1])
     assert_trees_close(joint.variables["params"]["backbone"], backbone.variables["params"], rtol=0)
     assert {row["stage"] for row in read_rows(tmp_path / "joint/metrics.jsonl")} == {"final"}
     one, many = (joint.predict(XYZ, RGB, region=np.arange(240) % count).confidence for count in (1, 9))

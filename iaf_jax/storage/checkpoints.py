@@ -1,4 +1,4 @@
-"""Orbax checkpoints: the latest few and the best. The only module that knows Orbax."""
+"""Orbax checkpoints: the latest few, the best, and the end of a first stage. The only module that knows Orbax."""
 
 import json
 import logging
@@ -26,6 +26,35 @@ log = logging.getLogger(__name__)
 
 
 _RECORD, _SCORE = "record/metadata", "metrics/metrics"  # Where Orbax keeps them in a checkpoint.
+_SEALS = ("_CHECKPOINT_METADATA", "commit_success.txt")  # Either says that a checkpoint is whole.
+
+
+def read_record(folder: Path, step: int) -> dict[str, Any]:
+    return dict(json.loads((folder / str(step) / _RECORD).read_bytes()))
+
+
+def first_stage_step(folder: Path) -> int | None:
+    """Of the checkpoint that ended the first of two stages."""
+    for step in saved_steps(folder):
+        with suppress(OSError, ValueError):
+            if (record := read_record(folder, step))["stage"] == "backbone" and record.get("backbone_scores"):
+                return step
+    return None
+
+
+def copy_checkpoint(source: Path, destination: Path, step: int, record: dict[str, Any]) -> None:
+    """To another run's checkpoints, with this record and no score. Until it is whole, it does not count as saved."""
+    original, copy = source / str(step), destination / str(step)
+    left_out = shutil.ignore_patterns(*_SEALS, Path(_SCORE).parent.name)
+    try:
+        shutil.copytree(original, copy, ignore=left_out, dirs_exist_ok=True)
+        write_json(copy / _RECORD, record)
+        for seal in _SEALS:
+            if (original / seal).exists():
+                shutil.copyfile(original / seal, copy / seal)
+    except BaseException:
+        shutil.rmtree(copy, ignore_errors=True)
+        raise
 
 
 def _renames_folders(folder: Path) -> bool:
@@ -102,15 +131,17 @@ class Checkpoints:
             step, self._unchecked = self._unchecked, None
             self.restore_weights(step)
             steps = sorted(self._manager.all_steps())
-            for outdated in sorted(set(steps[: -self._keep]) - {self._best(steps)}):
+            for outdated in sorted(set(steps[: -self._keep]) - {self._best(steps), first_stage_step(self._folder)}):
                 self._manager.delete(outdated)
 
     def find(self, which: str | int) -> int:
-        """The step of "best", "latest" or a number. Before any validation, the best is the latest."""
+        """The step of "best", "latest", "backbone" or a number. Before any validation, the best is the latest."""
         self.settle()
         steps = saved_steps(self._folder)
         if which in ("best", "latest"):
             return (which == "best" and self._best(steps)) or steps[-1]
+        if which == "backbone" and (step := first_stage_step(self._folder)) is not None:
+            return step
         if not str(which).isdecimal() or int(which) not in steps:
             raise UserError(f"{self._folder} has no checkpoint `{which}`. Choose best, latest or one of {steps}.")
         return int(which)

@@ -41,7 +41,7 @@ def is_shipped(folder: RunFolder) -> bool:
 
 
 def read_weights(folder: RunFolder, step: str | int) -> Weights:
-    """`step` is "best", "latest" or a number."""
+    """`step` is "best", "latest", a number, or "backbone" for the end of the first of two stages."""
     if is_shipped(folder):
         return _read_shipped(folder, step)
     if not folder.has_checkpoint():

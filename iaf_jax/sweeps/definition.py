@@ -38,6 +38,11 @@ def grid(model: str, choices: Mapping[str, Sequence[Any]]) -> list[Row]:
     return [Row(", ".join(f"{key}={value}" for key, value in keys.items()), model, keys) for keys in combinations]
 
 
+def control(model: str, name: str = "control: no regions", config: str = "") -> Row:
+    """What the region module has to beat: a `refl_` model's second stage and head, with no regions."""
+    return Row(name, model, {"model.context": False}, config=config)
+
+
 def load_sweep(path: Path) -> Sweep:
     if not path.is_file():
         raise UserError(f"There is no sweep file {path}. The shipped ones are in the repository's launch/sweeps/.")

@@ -4,17 +4,19 @@ import logging
 import os
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from pathlib import Path
+from threading import Event, Lock
 from typing import NamedTuple
 
 from iaf_jax.runtime.console import stop_requests
 from iaf_jax.sweeps.child import run_child
-from iaf_jax.sweeps.trials import Trial
+from iaf_jax.sweeps.trials import Trial, leaders
 
 log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
 
 
 class Slot(NamedTuple):
@@ -47,24 +49,42 @@ def divide_machine(platform: str, devices: int, jobs: int | None) -> list[Slot]:
 
 def run_locally(trials: Sequence[Trial], slots: Sequence[Slot]) -> None:
     """A failed trial is logged and passed over. After Ctrl-C or SIGTERM the running ones save."""
-    waiting = deque(trials)
+    waiting, waits_for, ended, choosing = list(trials), leaders(trials), set[Path](), Lock()
+
+    def is_ready(trial: Trial) -> bool:
+        return trial.folder not in waits_for or waits_for[trial.folder] in ended or trial.can_share()
+
+    def next_trial() -> Trial | None:
+        with choosing:
+            while waiting and not stop.is_set():
+                if trial := next(filter(is_ready, waiting), None):
+                    waiting.remove(trial)
+                    return trial
+                stop.wait(_POLL_SECONDS)
+        return None
 
     def work(slot: Slot) -> None:
         if slot.cores:
             os.sched_setaffinity(0, slot.cores)  # Of this thread alone, and so of the processes that it starts.
-        with suppress(IndexError):
-            while not stop.is_set():
-                trial = waiting.popleft()
-                name = f"{trial.row.name}, seed {trial.settings.seed}"
-                log.info("Started: %s. Its log is %s.", name, trial.log_file)
-                if run_child(trial.arguments, trial.log_file, stop, slot.environment) == 0:
-                    trial.record_as_finished()
-                    log.info("Finished: %s.", name)
-                elif not stop.is_set():
-                    log.warning("Failed: %s. See %s.", name, trial.log_file)
+        while trial := next_trial():
+            try:
+                _run_trial(trial, slot, stop)
+            finally:
+                ended.add(trial.folder)
 
     with stop_requests() as stop, ThreadPoolExecutor(len(slots)) as pool:
         list(pool.map(work, slots))
     if stop.is_set():
         log.info("Stopped. The same command resumes.")
         raise KeyboardInterrupt
+
+
+def _run_trial(trial: Trial, slot: Slot, stop: Event) -> None:
+    name = f"{trial.row.name}, seed {trial.settings.seed}"
+    log.info("Started: %s. Its log is %s.", name, trial.log_file)
+    trial.share_first_stage()
+    if run_child(trial.arguments, trial.log_file, stop, slot.environment) == 0:
+        trial.record_as_finished()
+        log.info("Finished: %s.", name)
+    elif not stop.is_set():
+        log.warning("Failed: %s. See %s.", name, trial.log_file)

@@ -10,7 +10,7 @@ from iaf_jax.runtime.locks import exclusively
 from iaf_jax.sweeps import table
 from iaf_jax.sweeps.definition import Sweep
 from iaf_jax.sweeps.local import divide_machine, find_devices, run_locally
-from iaf_jax.sweeps.trials import SweepOptions, Trial, plan
+from iaf_jax.sweeps.trials import SweepOptions, Trial, leaders, plan
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,16 @@ def _submit(trials: Sequence[Trial], workdir: Path, pairs: Sequence[str], dry_ru
 
     resources = slurm.parse_resources(pairs)
     log.info("Each trial asks Slurm for: %s.", ", ".join(f"{key}={value}" for key, value in resources.items()))
-    if not dry_run:
-        jobs = [slurm.Job(trial.arguments, trial.log_file, trial.record_as_finished) for trial in trials]
-        ids = slurm.submit(jobs, workdir / "slurm", resources)
-        log.info("Submitted %s. For the table, repeat this command with --dry-run.", ", ".join(ids))
+    if dry_run:
+        return
+    waits_for, ids = leaders(trials), dict[Path, str]()
+    for leader in (None, *dict.fromkeys(waits_for.values())):
+        array = [trial for trial in trials if waits_for.get(trial.folder) == leader]
+        jobs = [slurm.Job(t.arguments, t.log_file, t.record_as_finished, t.share_first_stage) for t in array]
+        submitted = slurm.submit(jobs, workdir / "slurm", slurm.after(ids[leader], resources) if leader else resources)
+        ids |= zip((trial.folder for trial in array), submitted, strict=True)
+        log.info("Submitted %s%s.", ", ".join(submitted), f", to follow {ids[leader]}" if leader else "")
+    log.info("For the table, repeat this command with --dry-run.")
 
 
 def _remark(sweep: Sweep, options: SweepOptions, results: dict[str, list[dict[str, Any] | None]]) -> str:

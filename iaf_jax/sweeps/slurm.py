@@ -28,20 +28,31 @@ class Job:
     """One iaf-jax command. On several nodes, each runs it as one process of a cluster."""
 
     def __init__(
-        self, arguments: Sequence[str], log_file: Path | None = None, then: Callable[[], None] | None = None
+        self,
+        arguments: Sequence[str],
+        log_file: Path | None = None,
+        then: Callable[[], None] | None = None,
+        first: Callable[[], None] | None = None,
     ) -> None:
-        self._recipe = (arguments, log_file, then)
+        """One node calls `first` before the command, and `then` if it succeeds."""
+        self._recipe = (arguments, log_file, then, first)
 
     def __call__(self) -> None:
-        (arguments, log_file, then), node = self._recipe, submitit.JobEnvironment()
+        (arguments, log_file, then, first), node = self._recipe, submitit.JobEnvironment()
         if node.num_tasks > 1:
             port = 20_000 + int(node.raw_job_id) % 10_000
             cluster = {"coordinator": f"{node.hostnames[0]}:{port}", "processes": node.num_tasks}
             arguments = [*arguments, *(f"--{key}={x}" for key, x in cluster.items()), f"--process={node.global_rank}"]
         self._stop = Event()
         signal.signal(signal.SIGTERM, lambda *_: self._stop.set())  # It may reach only us, and submitit ignores it.
+
+        def run() -> int:
+            if first and node.global_rank == 0:
+                first()
+            return run_child(arguments, log_file, self._stop)
+
         # In a thread, as `checkpoint` interrupts this one and must wait for the command too.
-        self._running = ThreadPoolExecutor(1).submit(run_child, arguments, log_file, self._stop)
+        self._running = ThreadPoolExecutor(1).submit(run)
         if (status := self._wait()) == STOPPED or -status in STOP_SIGNALS:
             time.sleep(_SECONDS_TO_SAVE)  # Slurm's SIGTERM came first. If it is a pre-emption, `checkpoint` follows.
         if status:
@@ -53,9 +64,9 @@ class Job:
         """submitit calls this on Slurm's warning signal, and queues what it returns."""
         self._stop.set()
         self._wait()
-        arguments, log_file, then = self._recipe
+        arguments, *rest = self._recipe
         resuming = ["--skip-existing"] * (arguments[0] == "predict")
-        return submitit.helpers.DelayedSubmission(Job([*arguments, *resuming], log_file, then))
+        return submitit.helpers.DelayedSubmission(Job([*arguments, *resuming], *rest))
 
     def _wait(self) -> int:
         while not self._running.done():
@@ -76,6 +87,11 @@ def parse_resources(pairs: Sequence[str]) -> dict[str, Any]:
     if not isinstance(resources["time"], int):
         raise UserError(f"Give Slurm's time in minutes, as in time=720, not `{resources['time']}`.")
     return resources
+
+
+def after(job_id: str, resources: Mapping[str, Any]) -> dict[str, Any]:
+    """The resources of jobs that start once that one has ended, well or not."""
+    return {**resources, "dependency": ",".join(filter(None, [resources.get("dependency"), f"afterany:{job_id}"]))}
 
 
 def submit(jobs: Sequence[Job], folder: Path, resources: Mapping[str, Any]) -> list[str]:

@@ -1,11 +1,12 @@
 """From a sweep and the user's options to the runs that it takes."""
 
 import json
+import logging
 import re
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.configs import find_config, load_settings
 from iaf_jax.settings.inheritance import as_resumed, differences
 from iaf_jax.settings.schema import Settings, flatten_keys, to_plain
-from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.sweeps.definition import Row, Sweep
+from iaf_jax.sweeps.sharing import adopt_first_stage, finished_first_stage, first_stage, runs_in
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Trial:
     settings: Settings
     folder: Path
     arguments: tuple[str, ...]  # Of the iaf-jax command that trains or resumes it.
+    relatives: tuple[Path, ...] = ()  # The folders of the other trials that train its first stage.
 
     @property
     def log_file(self) -> Path:
@@ -46,6 +50,19 @@ class Trial:
         stored, keys = json.loads(receipt.read_bytes()), self._keys()
         # Only the stored keys count, so that one added by a later release makes no finished trial stale.
         return stored["results"] if all(keys.get(key) == x for key, x in stored["settings"].items()) else None
+
+    def can_share(self) -> bool:
+        """Whether a relative has finished the first stage. Cross-validation's have one for each fold, in turn."""
+        runs = [run for folder in self.relatives for run in runs_in(folder) if run.path == folder]
+        return any(finished_first_stage(run, self.settings) for run in runs)
+
+    def share_first_stage(self) -> None:
+        """Takes it from a relative. With none to take, the trial will train its own."""
+        for folder in self.relatives:
+            try:
+                adopt_first_stage(folder, self.folder, self.settings)
+            except (UserError, OSError) as error:
+                log.warning("The first stage in %s could not be shared: %s", folder, error)
 
     def record_as_finished(self) -> None:
         results = json.loads((self.folder / "results.json").read_bytes())
@@ -70,7 +87,26 @@ def plan(sweep: Sweep, workdir: Path, options: SweepOptions) -> list[Trial]:
             f"This sweep reads several data sets. Pass {' '.join(f'--data={c}=DIR' for c in sorted(configs))}."
         )
     seeds = dict.fromkeys(options.seeds or sweep.seeds)
-    return [_trial(sweep, row, seed, workdir.expanduser().absolute(), options) for seed in seeds for row in sweep.rows]
+    workdir = workdir.expanduser().absolute()
+    trials = [_trial(sweep, row, seed, workdir, options) for seed in seeds for row in sweep.rows]
+    stages = {trial.folder: first_stage(trial.settings) for trial in trials}
+
+    def relatives(folder: Path) -> tuple[Path, ...]:
+        return tuple(other for other, stage in stages.items() if stage and stage == stages[folder] and other != folder)
+
+    return [replace(trial, relatives=relatives(trial.folder)) if trial.settings.joint else trial for trial in trials]
+
+
+def leaders(unfinished: Sequence[Trial]) -> dict[Path, Path]:
+    """By folder: for each trial that should wait for its first stage, the trial that trains it."""
+    # A backbone's own row needs training anyway, and a trial that has begun is ahead.
+    ranked = sorted(unfinished, key=lambda trial: (trial.settings.joint is not None, not runs_in(trial.folder)))
+    waits = {}
+    for place, trial in enumerate(ranked):
+        ahead = [other.folder for other in ranked[:place] if other.folder in trial.relatives]
+        if ahead and not runs_in(trial.folder) and not trial.can_share():
+            waits[trial.folder] = ahead[0]
+    return waits
 
 
 def _trial(sweep: Sweep, row: Row, seed: int, workdir: Path, options: SweepOptions) -> Trial:
@@ -87,10 +123,8 @@ def _trial(sweep: Sweep, row: Row, seed: int, workdir: Path, options: SweepOptio
     folder = workdir / slug.lstrip("-") / f"seed{seed}"
     try:
         settings = load_settings(spec, keys)
-        if run := next(
-            (each for each in map(RunFolder, (folder, *folder.glob("Area_*"))) if each.has_checkpoint()), None
-        ):
-            stored, manifest = run.read()
+        if runs := runs_in(folder):
+            stored, manifest = runs[0].read()
             # A key that the row no longer sets goes back to the preset's value, or the table would misname the run.
             keys |= {key: str(x) for key, x in differences(settings, stored).items() if key in manifest.chosen_keys}
             settings = as_resumed(load_settings(spec, keys), stored)

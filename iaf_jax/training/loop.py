@@ -72,7 +72,7 @@ class Trainer:
         """
         record, limits, progress = self.record, self._settings.train, self._context.progress
         update = compile_update(self._model.network, self._settings, self._context.dataset.groups)
-        (start, end), profile = self._span, self._context.folder.profile if self._context.profile else None
+        end, profile = self._span[1], self._context.folder.profile if self._context.profile else None
         class_weights = self._context.dataset.class_weights(limits.class_balance)
         share, stopping = cluster.agree(progress.share, False)
         ticks, compiled, done = progress.ticks(record.step, share), set(), False
@@ -82,7 +82,7 @@ class Trainer:
                 return
         log.info("Compiling the training step for %d %s device(s).", jax.device_count(), jax.default_backend())
         with (
-            closing(prefetch(self._feed.batch, itertools.count(record.step))) as prepared,
+            closing(prefetch(self._feed.batch, itertools.count(record.first_batch + record.step))) as prepared,
             closing(profiled(prepared, profile)) as batches,
             progress_bar(ticks, TICKS, cluster.is_leader()) as bar,
             stop_requests() as stop,
@@ -91,7 +91,7 @@ class Trainer:
                 began, (batch, scenes), fed = time.monotonic(), next(batches), time.monotonic()
                 if compiling := batch.capacities not in compiled:
                     progress.pause()
-                in_stage = min(TICKS, max(0, (ticks - start) * TICKS // (end - start)))
+                in_stage = progress.within(self._span, record.step, share)
                 self.state, metrics = update(self.state, batch, class_weights, in_stage)
                 self._read_metrics(bar)  # The step before's, so that the device always has work queued.
                 record.step += 1

@@ -8,6 +8,11 @@ from iaf_jax.settings.schema import Train
 TICKS = 1_000_000  # A whole run. Progress is an integer so that a decay falls on exactly the paper's step.
 
 
+def first_steps(steps: int, share: float) -> int:
+    """A share of a run's steps, which leaves at least one for the rest."""
+    return min(round(share * steps), steps - 1)
+
+
 class Progress:
     """Counts in ticks. The first limit to be reached ends the run.
 
@@ -58,6 +63,15 @@ class Progress:
         return min(TICKS, max(by_steps, int((self.share if share is None else share) * TICKS)))
 
     def boundary(self, share: float) -> int:
-        """The ticks at a share of the run, on a whole step that leaves at least one for the rest."""
+        """The ticks at a share of the run, on a whole step."""
         steps = self._limits.steps
-        return min(round(share * steps), steps - 1) * TICKS // steps if steps else round(share * TICKS)
+        return first_steps(steps, share) * TICKS // steps if steps else round(share * TICKS)
+
+    def within(self, span: tuple[int, int], steps_done: int, share: float) -> int:
+        """The ticks that a stage would count as a run of its own, so that it learns the same either way."""
+        start, end = span
+        ticks = (int(share * TICKS) - start) * TICKS // (end - start)
+        if steps := self._limits.steps:
+            first, last = (-(-mark * steps // TICKS) for mark in span)
+            ticks = max(ticks, (steps_done - first) * TICKS // (last - first))
+        return min(TICKS, max(0, ticks))

@@ -23,6 +23,7 @@ from iaf_jax.settings.schema import Settings, to_plain
 from iaf_jax.storage.run_folder import Manifest, RunFolder
 from iaf_jax.storage.weights import find_run
 from iaf_jax.training.callbacks import Callback, all_callbacks
+from iaf_jax.training.progress import first_steps
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +86,23 @@ def _with_inheritance(settings: Settings, folder: RunFolder) -> Settings:
             log.info("The model is %s, as in %s.", settings.name, earlier.path.name)
         if RunFolder(settings.train.init_from).path == folder.path:  # The new run takes a shipped model's name.
             settings = with_values(settings, {"train.init_from": str(earlier.path)})
+    elif not resuming and theirs.joint:  # Only its first stage is taken, so its second lends nothing.
+        theirs = replace(theirs.for_stage("backbone"), name=theirs.name.removeprefix("refl_"))
     inherited = (as_resumed if resuming else as_fine_tuned)(settings, theirs)
     if taken := differences(inherited, settings):
         log.info("As in %s: %s.", earlier.path, ", ".join(f"{key}={value}" for key, value in taken.items()))
-    return inherited
+    return inherited if resuming else _less_first_stage(inherited)
+
+
+def _less_first_stage(settings: Settings) -> Settings:
+    """A preset's limit covers both stages, so `joint.backbone_run` takes the first one's part off. A user's stands."""
+    if not (settings.joint and settings.joint.backbone_run):
+        return settings
+    steps, minutes, share = settings.train.steps, settings.train.minutes, settings.joint.share
+    rest = replace(
+        settings.train, steps=steps and steps - first_steps(steps, 1 - share), minutes=minutes and minutes * share
+    )
+    return as_resumed(settings, replace(settings, train=rest))  # Which takes only what the user left unsaid.
 
 
 def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
@@ -96,8 +110,7 @@ def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     data, trained_on, scales, learned = settings.data, {}, {}, tuple[int, ...]()
     if earlier := folder.path if (resuming := folder.has_checkpoint()) else _donor(settings):
         theirs = find_run(earlier).read()[1]
-        channels = tuple(name for name in theirs.channels if name != REGION)
-        channels = channels if data.channels is None else data.channels
+        channels = _without_regions(theirs) if data.channels is None else data.channels
         data = replace(data, channels=channels, scale=data.scale or theirs.scale)
         trained_on, scales = theirs.train_scenes if resuming else {}, theirs.field_scales
         learned = theirs.classes.codes
@@ -129,6 +142,10 @@ def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
     )
 
 
+def _without_regions(manifest: Manifest) -> tuple[str, ...]:
+    return tuple(name for name in manifest.channels if name != REGION)
+
+
 def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
     crop = Cropper(settings.crop, (), scale).metric
     fields = dict.fromkeys(scene.label_field for scene in dataset.train if scene.label_field)
@@ -144,11 +161,17 @@ def _announce(settings: Settings, dataset: Dataset, scale: float) -> None:
 
 
 def _check_backbone_run(folder: RunFolder, settings: Settings, manifest: Manifest) -> None:
+    from iaf_jax.storage.checkpoints import first_stage_step  # It imports JAX.
+
     theirs, their_manifest = folder.read()
+    if theirs.joint and first_stage_step(folder.checkpoints) is None:
+        source = theirs.joint.backbone_run
+        advice = f"Use {source}, from which it took its own." if source else "Finish it, or train the backbone alone."
+        raise UserError(f"{folder.path} cannot be `joint.backbone_run`: it holds no finished first stage. {advice}")
     comparisons = {
-        "network": (theirs.model, settings.for_stage("backbone").model),
+        "network": (theirs.for_stage("backbone").model, settings.for_stage("backbone").model),
         "classes": (their_manifest.classes.codes, manifest.classes.codes),
-        "channels": (their_manifest.channels, tuple(name for name in manifest.channels if name != REGION)),
+        "channels": (_without_regions(their_manifest), _without_regions(manifest)),
         "crop.extras": (theirs.crop.extras, settings.crop.extras),
     }
     for what, (found, wanted) in comparisons.items():

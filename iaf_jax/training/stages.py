@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import msgspec
 from flax.traverse_util import flatten_dict, unflatten_dict
+from msgspec.structs import replace
 
 from iaf_jax.data.dataset import Dataset
 from iaf_jax.inference.evaluation import score_scenes
@@ -17,7 +18,7 @@ from iaf_jax.settings.schema import Settings
 from iaf_jax.storage.checkpoints import Checkpoints
 from iaf_jax.storage.logs import Logs
 from iaf_jax.storage.run_folder import Manifest, RunFolder
-from iaf_jax.storage.weights import Weights
+from iaf_jax.storage.weights import Weights, find_run, read_weights
 from iaf_jax.training.callbacks import Callback
 from iaf_jax.training.loop import Context, Trainer
 from iaf_jax.training.progress import TICKS, Progress
@@ -85,14 +86,21 @@ def _enter_final_stage(model: Model, backbone_state: State | None, context: Cont
     context.record.stage, context.record.calibration, context.record.usual = "final", None, None
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
-        backbone = Segmenter.load(joint.backbone_run)
-        learned = backbone.variables
+        backbone = _load_backbone(find_run(joint.backbone_run), model.manifest.channels)
+        learned, context.record.first_batch = backbone.variables, backbone.step
         context.record.backbone_scores = score_scenes(backbone, context.dataset) | {"step": backbone.step}
     if not learned:
         return state
     log.info("Stage 2 of 2: the backbone and the region module together.")
     nested = {(collection, "backbone", *path): x for (collection, *path), x in flatten_dict(learned).items()}
     return state._replace(variables=unflatten_dict(flatten_dict(state.variables) | nested))
+
+
+def _load_backbone(run: RunFolder, channels: tuple[str, ...]) -> Segmenter:
+    """A run's model, or the first of its two stages. `channels` are its own, with or without the regions."""
+    settings, manifest = run.read()
+    weights = read_weights(run, "backbone" if settings.joint else settings.eval.checkpoint)
+    return Segmenter.of(Model.of(settings, replace(manifest, channels=channels), "backbone"), weights)
 
 
 def _state_shapes(model: Model) -> State:

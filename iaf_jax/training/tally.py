@@ -64,6 +64,7 @@ class Record(msgspec.Struct):
 
     stage: str  # "backbone" or "final".
     step: int = 0
+    first_batch: int = 0  # After another run's first stage, the batches go on from where that left off.
     seconds: float = 0.0
     share: float = 0.0  # Of the schedule, by the clock.
     validation_due: bool = False  # It was saved first, and the validation has not finished.

@@ -1,4 +1,4 @@
-from iaf_jax.sweeps import Row, Sweep
+from iaf_jax.sweeps import Row, Sweep, control
 
 MODEL, NO_ATTENTION = "refl_minkunet34c", {"model.layers": 0}
 
@@ -7,6 +7,7 @@ SWEEP = Sweep(
     "scannet",
     [
         Row("I: the backbone", "minkunet34c", paper={"miou": 72.22}),
+        control(MODEL),
         Row("II: semantic regions", MODEL, NO_ATTENTION | {"model.spatial": False}, {"miou": 72.37}),
         Row("III: spatial regions", MODEL, NO_ATTENTION | {"model.semantic": False}, {"miou": 72.37}),
         Row("IV: both", MODEL, NO_ATTENTION, {"miou": 72.80}),
