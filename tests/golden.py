@@ -14,6 +14,10 @@ from iaf_jax.training.losses import loss_share
 _KINDS = {"scale": "bn_scale", "offset": "bn_offset", "mean": "bn_mean", "variance": "bn_var"}
 
 
+def file_name(path, rename):
+    return rename("/".join([*path[:-1], _KINDS.get(path[-1], path[-1])]))
+
+
 class Golden:
     def __init__(self, path, rename):
         """`rename` turns one of our `layer/kind` names into the file's."""
@@ -25,9 +29,10 @@ class Golden:
         return array.astype(np.int32) if array.dtype.kind == "i" else array
 
     def _name(self, path):
-        return self._rename("/".join([*path[:-1], _KINDS.get(path[-1], path[-1])]))
+        return file_name(path, self._rename)
 
-    def variables(self, network, features, geometry, dtype):
+    def weights(self):
+        """By the file's names."""
         weights = {}
         for (name, shape, kind), gain, checksum in zip(self.tensors, self["gain"], self["checksum"], strict=True):
             rng = np.random.RandomState(zlib.crc32(name.encode()))
@@ -37,7 +42,10 @@ class Golden:
                 values = rng.standard_normal(shape) * (gain / np.sqrt(np.prod(shape[:-1])) if kind == "weight" else 0.1)
             weights[name] = values.astype(np.float32)
             np.testing.assert_allclose(weights[name].sum(dtype=float), checksum, atol=1e-5)
-        weights |= {key.removeprefix("input/"): x for key, x in self.arrays.items() if "kernel_points" in key}
+        return weights | {key.removeprefix("input/"): x for key, x in self.arrays.items() if "kernel_points" in key}
+
+    def variables(self, network, features, geometry, dtype):
+        weights = self.weights()
         shapes = flatten_dict(jax.eval_shape(partial(network.init, train=False), jax.random.key(0), features, geometry))
         ours = {path: weights.pop(self._name(path[1:])).reshape(x.shape).astype(dtype) for path, x in shapes.items()}
         assert not weights

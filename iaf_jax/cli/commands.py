@@ -131,6 +131,13 @@ def export(flags: argparse.Namespace) -> None:
     write_export(_load(flags), flags.output)
 
 
+def import_weights(flags: argparse.Namespace) -> None:
+    from iaf_jax import importing
+    from iaf_jax.settings.configs import load_settings
+
+    importing.import_weights(load_settings(flags.config, flags.overrides), flags.weights, flags.workdir, flags.source)
+
+
 def submit(flags: argparse.Namespace) -> None:
     from iaf_jax.inference.submission import write_submission
 
@@ -152,7 +159,7 @@ def sweep(flags: argparse.Namespace) -> None:
 
 
 COMMANDS = {each.__name__: each for each in (train, crossval, predict, score, info, report, export, submit, sweep)}
-COMMANDS |= {"eval": evaluate, "complete": complete, "simulate": simulate}
+COMMANDS |= {"eval": evaluate, "complete": complete, "simulate": simulate, "import-weights": import_weights}
 
 
 def _new_run(flags: argparse.Namespace, suffix: str = "") -> tuple["Settings", Path]:

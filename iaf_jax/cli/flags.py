@@ -105,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     crossval = command("crossval", "Run S3DIS's 6-fold cross-validation.", "data.root or train.steps")
     submit = command("submit", "Write a submission to the ScanNet benchmark.", "eval.augmentations")
     sweep = command("sweep", "Run a grid of trials, and tabulate them.", "data.root, for every trial")
+    importer = command("import-weights", "Make a run of a checkpoint of a paper's own code.", "model.stem_kernel")
 
     for each in (train, crossval):
         each.add_argument(
@@ -156,6 +157,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_complete_flags(complete)
     _add_score_flags(score)
     _add_sweep_flags(sweep)
+    _add_import_flags(importer)
     info.add_argument("scan", type=Path, metavar="SCAN")
     simulate.add_argument("--output", type=Path, required=True, metavar="FILE")
     simulate.add_argument("--seed", type=_natural, default=0, metavar="N", help="chooses the site and the sensor")
@@ -183,6 +185,17 @@ def _parser() -> argparse.ArgumentParser:
     for each in (evaluate, score):
         each.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores by class and by scene")
     return parser
+
+
+def _add_import_flags(importer: argparse.ArgumentParser) -> None:
+    importer.add_argument("--config", required=True, metavar="s3dis|scannet:MODEL", help="what was trained, on what")
+    importer.add_argument("--weights", type=Path, required=True, metavar="FILE", help="safetensors, or PyTorch's own")
+    importer.add_argument("--workdir", type=_folder, required=True, metavar="RUN", help="the run folder to make")
+    importer.add_argument(
+        "--source",
+        choices=("me", "sts"),
+        help="of a MinkUNet: MinkowskiEngine's examples, or SpatioTemporalSegmentation (default: as the file suggests)",
+    )
 
 
 def _add_job_flags(predict: argparse.ArgumentParser) -> None:

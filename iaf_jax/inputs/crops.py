@@ -1,8 +1,9 @@
 """Cutting the network's input out of a scene."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,10 @@ from iaf_jax.inputs import augment as augmentation
 from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, channel
 from iaf_jax.settings.schema import Augment, Cropping
 
+log = logging.getLogger(__name__)
+
 _COARSEST_VOXEL = 16  # Of a network with five levels, in its finest.
+_USUAL_FLOOR = 3.0  # Metres from z = 0, within which the lowest point of a benchmark's scan lies.
 
 
 class Crop(NamedTuple):
@@ -82,8 +86,13 @@ class Cropper:
         return self.cropping.extras or ("one",) * bool(self.cropping.voxel and not self.feature_channels)
 
     @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.cropping.lead + self.feature_channels + self.extras
+
+    @property
     def feature_width(self) -> int:
-        extras = sum({"xyz": 3, "relief": relief.WIDTH}.get(name, 1) for name in self.extras)
+        widths = {"xyz": 3, "cell": 3, "relief": relief.WIDTH}
+        extras = sum(widths.get(name, 1) for name in self.cropping.lead + self.extras)
         return sum(channel(name).width for name in self.feature_channels) + extras
 
     def distance(self, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " n"]:
@@ -119,42 +128,70 @@ class Cropper:
         limit: bool = True,
     ) -> Crop:
         """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
-        cropping, source = self.cropping, take_positions(scene.points["xyz"], rows)
+        cropping, fixed = self.cropping, self.cropping.grid != "anywhere" and augment is None
+        rows = rows[np.argsort(scene.points["row"][rows])] if fixed else rows  # The file's first stands for a voxel.
+        source, wanted = take_positions(scene.points["xyz"], rows), cropping.lead + cropping.extras
+        if fixed and cropping.grid == "scan":
+            source = _as_stored(source + scene.origin) - scene.origin
         if augment and augment.slope:  # The sampler has drawn which crops slope.
             source[:, 2] += self.scale * augmentation.hillside((source[:, :2] - center[:2]) / self.scale, rng)
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if cropping.origin == "floor":
             origin[2] = floor
-        if augment is None and cropping.voxel and "relief" in cropping.extras:
+        if augment is None and cropping.voxel and (fixed or "relief" in wanted):
             # Like relief's cells, the voxels lie on the map's grid.
-            origin -= (origin + scene.origin) % (_COARSEST_VOXEL * cropping.voxel * self.scale)
+            zero = 0 if cropping.grid == "corner" else scene.origin
+            origin -= (origin + zero) % (_COARSEST_VOXEL * cropping.voxel * self.scale)
         xyz = (source - origin) / self.scale
         xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
         kept = slots = np.arange(len(rows))
         if cropping.voxel and thin:
-            # The grid lies anywhere. Thinning by the network's own arithmetic leaves it one point per voxel.
-            xyz = (xyz + rng.uniform(0, cropping.voxel, 3)).astype(np.float32)
+            # Thinning by the network's own arithmetic leaves it one point per voxel. On a fixed grid, a point that
+            # lies on an edge must not fall short of it by rounding.
+            xyz = xyz + 1e-11 if fixed else (xyz + rng.uniform(0, cropping.voxel, 3)).astype(np.float32)
             kept, slots = group_cells(np.floor(xyz * (1 / cropping.voxel)).astype(np.int64), rng if augment else None)
-        xyz, thinned = take_positions(xyz, kept).astype(np.float32), take_positions(source, kept)
+        xyz, thinned = (_means(x, slots) if cropping.average else take_positions(x, kept) for x in (xyz, source))
+        if cropping.voxel and cropping.snap:
+            xyz = (np.floor(xyz * (1 / cropping.voxel)) + 0.5) * cropping.voxel
+        xyz = xyz.astype(np.float32)
         crop = Crop(xyz, xyz[:, :0], rows[kept], self.distance(thinned, center), rows, slots)
         heights = {"height": (thinned[:, 2] - floor) / self.scale}
-        if "elevation" in cropping.extras:  # Found while the crop has all its surroundings.
+        if "z" in wanted:
+            heights["z"] = (thinned[:, 2] + _lowest(float(scene.origin[2]))) / self.scale
+        if "elevation" in wanted:  # Found while the crop has all its surroundings.
             heights["elevation"] = elevation(thinned / self.scale) - 1.5
         if limit and len(kept) > (most := cropping.points):
             chosen = crop.middle(most) if cropping.keep == "nearest" else rng.choice(len(kept), most, replace=False)
             crop, heights = crop.select(chosen), {name: values[chosen] for name, values in heights.items()}
-        xyz = crop.xyz - crop.xyz.min(axis=0) if cropping.origin == "corner" else crop.xyz
-        points, extras = scene.points.take(crop.rows), heights | {"one": np.ones(len(xyz)), "xyz": xyz}
+        if cropping.origin == "corner":  # Snapped points stay in the middles of their voxels.
+            crop = crop._replace(xyz=crop.xyz - crop.xyz.min(axis=0) + cropping.snap * (cropping.voxel or 0) / 2)
+        return self._with_features(scene, crop, heights, rng, augment)
+
+    def _with_features(
+        self,
+        scene: Scene,
+        crop: Crop,
+        heights: dict[str, Float[np.ndarray, " n"]],
+        rng: np.random.Generator,
+        augment: Augment | None,
+    ) -> Crop:
+        cropping, xyz, points = self.cropping, crop.xyz, scene.points.take(crop.rows)
+        extras = heights | {"one": np.ones(len(xyz)), "xyz": xyz}
         if "relief" in cropping.extras:
             extras["relief"] = relief.relief(scene, points["xyz"], self.scale)
-        columns = [xyz[:, :0], *(self._encoded(name, points, rng, augment) for name in self.feature_channels)]
-        columns += [extras[name].reshape(len(xyz), -1) for name in self.extras]
-        features = np.nan_to_num(np.concatenate(columns, axis=1, dtype=np.float32), posinf=0, neginf=0)
+        if cropping.voxel and "cell" in cropping.lead + cropping.extras:
+            cells = np.floor(xyz * (1 / cropping.voxel)).astype(np.float64)
+            extras["cell"] = cells - [*cells[:, :2].mean(axis=0), cells[:, 2].min()]
+        read = scene.points.take(crop.members) if cropping.average else points
+        channels = [self._encoded(name, read, rng, augment) for name in self.feature_channels]
+        channels = [_means(values, crop.slots) for values in channels] if cropping.average else channels
+        before, after = ([extras[x].reshape(len(xyz), -1) for x in names] for names in (cropping.lead, self.extras))
+        features = np.concatenate([xyz[:, :0], *before, *channels, *after], axis=1, dtype=np.float32)
         regions = _by_size(points[REGION]) if REGION in self.channels else None
-        return crop._replace(xyz=xyz, features=features, regions=regions)
+        return crop._replace(features=np.nan_to_num(features, posinf=0, neginf=0), regions=regions)
 
     def _floor(self, scene: Scene, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> float:
-        if self.cropping.origin != "floor" and "height" not in self.cropping.extras:
+        if self.cropping.origin != "floor" and "height" not in self.cropping.lead + self.cropping.extras:
             return 0.0
         if self.cropping.shape == "sphere":
             xyz = scene.points["xyz"][scene.column(center, self.metric.size)]  # A sphere may not reach the floor.
@@ -163,12 +200,32 @@ class Cropper:
     def _encoded(
         self, name: str, points: np.ndarray, rng: np.random.Generator, augment: Augment | None
     ) -> Float[np.ndarray, "n width"]:
-        """A channel as features of about ±0.5, so that zero can stand for its absence."""
+        """A channel as features of about ±0.5, so that zero can stand for its absence. Colour may be 0 to 1."""
         dropped = name in CHANNELS and augment and augment.channel_drop and rng.random() < augment.channel_drop
         if dropped or name not in (points.dtype.names or ()):
             return np.zeros((len(points), channel(name).width))
         values = channel(name, self.field_scales).encode(points[name])
-        return (augmentation.recolor(values, augment, rng) if augment and name == "rgb" else values) - 0.5
+        values = augmentation.recolor(values, augment, rng) if augment and name == "rgb" else values
+        return values if name == "rgb" and self.cropping.colors == "unit" else values - 0.5
+
+
+def _means(values: Float[np.ndarray, "m width"], slots: Int[np.ndarray, " m"]) -> Float[np.ndarray, "n width"]:
+    return (np.stack([np.bincount(slots, column) for column in values.T]) / np.bincount(slots)).T
+
+
+def _as_stored(xyz: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 3"]:
+    """Undoes the scene's rounding of whole millimetres. Many lie on a voxel's edge, where float32 decides the side."""
+    millimetres = xyz.round(3)
+    is_whole = (np.abs(millimetres - xyz) < 6e-6) & (np.abs(xyz) < 128)
+    return np.where(is_whole, millimetres.astype(np.float32), xyz)
+
+
+@lru_cache
+def _lowest(z: float) -> float:
+    """Passes on a scan's lowest z, and warns of an odd one once."""
+    if abs(z) > _USUAL_FLOOR:
+        log.warning("The model reads z as the height above the floor, but this scan starts at z = %.1f m. Shift it.", z)
+    return z
 
 
 def _by_size(regions: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -32,15 +32,21 @@ def as_resumed(settings: Settings, stored: Settings) -> Settings:
     """Another model's run lends nothing, and is refused later with the differences."""
     if settings.name != stored.name:
         return settings
-    theirs = _keys(stored)
-    return with_values(settings, {key: theirs[key] for key in _unsaid(settings) if key in theirs})
+    return with_defaults(settings, _keys(stored))
+
+
+def with_defaults(settings: Settings, values: dict[str, Any]) -> Settings:
+    """Sets those of these dotted keys that the user has left unsaid."""
+    return with_values(settings, {key: values[key] for key in _unsaid(settings) if key in values})
 
 
 def as_fine_tuned(settings: Settings, donor: Settings) -> Settings:
     """Takes the donor's recipe, except for the keys in which the two models' presets differ."""
     if not has_preset(donor.name):
         return settings
-    theirs, their_preset = (_backbone_keys(each, settings) for each in (_keys(donor), _nearest_preset(donor)))
+    # The presets of one data set, or a donor from another would not lend the inputs that its weights expect.
+    like_ours = preset(donor.name, _nearest_recipe(settings if has_preset(settings.name) else donor))
+    theirs, their_preset = (_backbone_keys(_keys(each), settings) for each in (donor, like_ours))
     if theirs.get("model.backbone.kind", theirs.get("model.kind")) != _backbone_kind(settings):
         return settings
     shared = [key for key, value in _unsaid(settings).items() if their_preset.get(key, ...) == value]
@@ -70,16 +76,15 @@ def _backbone_keys(keys: dict[str, Any], target: Settings) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if not key.startswith("model.")} | moved
 
 
-def _nearest_preset(settings: Settings) -> dict[str, Any]:
-    presets = (preset(settings.name, recipe) for recipe in ("s3dis", "scannet"))
-    return _keys(min(presets, key=lambda each: len(differences(settings, each))))
+def _nearest_recipe(settings: Settings) -> str:
+    return min(("s3dis", "scannet"), key=lambda recipe: len(differences(settings, preset(settings.name, recipe))))
 
 
 def _unsaid(settings: Settings) -> dict[str, Any]:
     """The keys that no flag names, and that no config file or program has changed from the preset."""
     if not has_preset(settings.name):
         return {}
-    keys, usual = _keys(settings), _nearest_preset(settings)
+    keys, usual = _keys(settings), _keys(preset(settings.name, _nearest_recipe(settings)))
     said = {key for key in keys if usual.get(key, ...) != keys[key]}
     if settings.data.scale is None:  # To be worked out, which the run has done.
         said.remove("data.scale")

@@ -11,6 +11,7 @@ from iaf_jax.settings.fields import Count, Natural, NonNegative, Positive, Rate,
 from iaf_jax.settings.networks import RegionOptions
 
 T = TypeVar("T")
+Extra = Literal["one", "height", "elevation", "relief", "xyz", "z", "cell"]
 
 
 class Data(Section, frozen=True):
@@ -32,16 +33,27 @@ class Cropping(Section, frozen=True):
     shape: Literal["column", "sphere"] = "column"
     size: Positive = 2.0  # A column's side or a sphere's diameter, in metres.
     voxel: Positive | None = None  # Keep one point in each voxel of this size.
+    grid: Literal["anywhere", "corner", "scan"] = "anywhere"  # Or from the scene's corner, or from the scan's zero.
+    average: bool = False  # A voxel's point has the mean position and channels of all in it.
+    snap: bool = False  # It is moved to the voxel's centre.
     spacings: Positive = 2.0  # A worked-out scale makes the resolution about this many times the point spacing.
     points: Count = 8192  # At most.
     keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
     replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
     origin: Literal["mean", "floor", "corner"] = "mean"
-    extras: tuple[Literal["one", "height", "elevation", "relief", "xyz"], ...] = ()  # Features besides the channels.
+    lead: tuple[Extra, ...] = ()  # Features before the channels ...
+    extras: tuple[Extra, ...] = ()  # ... and after them.
+    colors: Literal["centred", "unit"] = "centred"  # From -0.5 to 0.5, or from 0 to 1.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
     min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
     min_occupied: Share = 0.0  # ... and this share of a 31 x 31 x 62 grid occupied.
     buckets: Annotated[int, msgspec.Meta(ge=1, le=4)] = 4  # The most buffer sizes to compile for.
+
+    def __post_init__(self) -> None:
+        if not self.voxel and (self.average or self.snap or "cell" in self.lead + self.extras):
+            raise ValueError("`average`, `snap` and the feature `cell` need a `voxel`")
+        if "relief" in self.lead:
+            raise ValueError("`relief` belongs in `extras`")
 
 
 class Augment(Section, frozen=True):

@@ -70,6 +70,7 @@ class RunFolder:
         self.validation_file = self.path / "validation.jsonl"
         self.results_file = self.path / "results.json"
         self.checkpoints = self.path / "checkpoints"
+        self.weights_file = self.path / "weights.npz"  # A shipped or imported model has it in place of checkpoints.
         self.mined = self.path / "mined"
         self.profile = self.path / "profile"
         self.report_files = self.path / "report"
@@ -115,6 +116,11 @@ class RunFolder:
         if not is_run and (taken := next((path for path in (self.manifest_file, *ours) if path.exists()), None)):
             raise UserError(
                 f"{taken} exists but is not part of a run, and would be replaced. Choose another --workdir."
+            )
+        if self.weights_file.exists() and not self.has_checkpoint():
+            raise UserError(
+                f"{self.path} holds a finished model, which would be replaced. Choose another --workdir. To train "
+                f"that model further, pass --config.train.init_from={self.path}."
             )
         with exclusively(
             self.path, f"Another process is training in {self.path}. Stop it, or choose another --workdir."

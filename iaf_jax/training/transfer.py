@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from iaf_jax.data.classes import Classes
@@ -29,9 +31,12 @@ def borrow_weights(model: Model, fresh: Any, run: str) -> Any:
         shapes = flatten_dict(jax.eval_shape(partial(initial_variables, wider), model.batcher.template(), 0))
         for path in learned.keys() & own.keys():
             if shapes[path].shape != own[path].shape:
-                theirs = learned.pop(path)
-                if shared and (theirs.shape[:-1], len(model.classes)) == (own[path].shape[:-1], own[path].shape[-1]):
-                    learned[path] = own[path].at[..., list(shared)].set(theirs[..., list(shared.values())])
+                axis = int(np.argmax(np.not_equal(shapes[path].shape, own[path].shape)))
+                ours, theirs = (jnp.moveaxis(x, axis, 0) for x in (own[path], learned.pop(path)))
+                others = len(ours) - len(model.classes)  # An IAF block reads features, and then the classes.
+                if shared and theirs.shape == (others + len(donor.classes), *ours.shape[1:]):
+                    to, of = (np.r_[:others, others + np.array([*rows])] for rows in (shared, shared.values()))
+                    learned[path] = jnp.moveaxis(ours.at[to].set(theirs[of]), 0, axis)
     taken = {path: x for path, x in learned.items() if path in own and x.shape == own[path].shape}
     if 2 * len(taken) < len(own):
         raise UserError(
