@@ -7,12 +7,13 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -22,6 +23,7 @@ from iaf_jax.data.cells import CellIndex
 from iaf_jax.data.classes import LabelMap, Legend
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.data.surfaces import kind_of
+from iaf_jax.data.tallies import Counts, state_of, tally_all
 from iaf_jax.errors import UserError
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.runtime.caches import cache_folder
@@ -30,6 +32,13 @@ log = logging.getLogger(__name__)
 
 _LISTS = ("notes", "no_class", "flagged", "label_rivals")
 _IN_USE_SECONDS = 24 * 3600  # A run that began before a file changed may still be reading its old scene.
+
+
+class InPlace(NamedTuple):
+    """For scans so many, and so quick to read, that each is read whenever it is wanted and never copied."""
+
+    tally: Callable[[tuple[Path, ...]], Counts]  # From the files.
+    channels: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Source:
     reader: Callable[..., RawScene]  # Called with the files, then the arguments.
     arguments: tuple[Any, ...] = ()
     legend: Legend | None = None  # If it is not the data set's.
+    in_place: InPlace | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +67,7 @@ class StoredScene:
     label_field: str
     open: Callable[[], Scene]  # Maps it anew each time, so thousands of scenes hold no file open.
     labels: LabelMap = LabelMap({}, (), 0)  # Known once all of a data set has been read.  # noqa: RUF009
+    is_in_place: bool = False  # Opening it reads its files.
 
     @cached_property
     def hidden(self) -> tuple[int, ...]:
@@ -81,17 +92,37 @@ class StoredScene:
 
 
 def store_all(sources: Sequence[Source], quietly: bool = False) -> list[StoredScene]:
-    scenes = [store(source) for source in tqdm(sources, "Reading", unit="scan", delay=2, leave=False, disable=None)]
+    scenes = list(tqdm(_stored(sources), "Reading", len(sources), unit="scan", delay=2, leave=False, disable=None))
     for note in dict.fromkeys(note for scene in scenes for note in scene.notes if not quietly):
         log.warning(note)
     return scenes
 
 
+def _stored(sources: Sequence[Source]) -> Iterator[StoredScene]:
+    for (how, _), together in groupby(sources, lambda source: (source.in_place, source.files[0].parent)):
+        if not how:
+            yield from map(store, together)
+            continue
+        group = list(together)
+        for source, counts in zip(group, tally_all([each.files for each in group], how.tally), strict=True):
+            facts = source.name, source.files[0], sum(counts.values()), counts, how.channels
+            yield StoredScene(*facts, (), (), (), (), "", partial(_read_in_place, source), is_in_place=True)
+
+
+def _read_in_place(source: Source) -> Scene:
+    return Scene.of(_read(source))
+
+
+def _read(source: Source) -> RawScene:
+    scan = source.reader(source.files, *source.arguments)
+    if not np.isfinite(scan.xyz).all(axis=1).any():
+        raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
+    return scan
+
+
 def store(source: Source) -> StoredScene:
     """Reads the source, unless neither it nor the code that reads it has changed since the last time."""
-    # The change time catches edits that keep the size and put the modification time back.
-    stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
-    points_file = _folder_of(source) / f"{_digest([stats, _reader_code()])}.npy"
+    points_file = _folder_of(source) / f"{_digest([state_of(source.files), _reader_code()])}.npy"
     try:
         return _load(source, points_file)
     except Exception:  # Missing or damaged, in any way: the source has it all.
@@ -120,10 +151,7 @@ def hold(source: Source, labels: LabelMap) -> StoredScene:
 
 
 def _save(source: Source, points_file: Path) -> None:
-    scan = source.reader(source.files, *source.arguments)
-    if not np.isfinite(scan.xyz).all(axis=1).any():
-        raise UserError(f"{source.files[0]} has no point with a finite position. Replace or remove it.")
-    scene = Scene.of(scan)
+    scene = Scene.of(scan := _read(source))
     codes, counts = np.unique([] if scan.codes is None else scene.points["code"], return_counts=True)
     remarks = {key: getattr(scan, key) for key in (*_LISTS, "label_field")}
     summary = json.dumps({"channels": list(scan.channels), "digest": _spot_check(scene.points), **remarks})

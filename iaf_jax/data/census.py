@@ -1,5 +1,6 @@
 """Counting a data set's labels, and finding what would make its model or its scores wrong."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -42,9 +43,12 @@ def lopsided_classes(dataset: Dataset) -> list[str]:
 def remarks(dataset: Dataset) -> list[str]:
     """What whoever reads the scores should know."""
     scenes, notes = dataset.train + dataset.validation, lopsided_classes(dataset)
+    alike = defaultdict(list)
+    for scene in dataset.train:
+        alike[_fingerprint(scene)].append(scene)
     for held in dataset.validation:
-        same_size = (each for each in dataset.train if each.size == held.size)
-        if twin := next((each for each in same_size if np.allclose(_outline(each), _outline(held), atol=1e-3)), None):
+        suspects = alike[_fingerprint(held)]
+        if twin := next((each for each in suspects if np.allclose(_outline(each), _outline(held), atol=1e-3)), None):
             notes.append(
                 f"{held.origin_file} has the points of the training scan {twin.origin_file}, so its "
                 "scores are too good."
@@ -55,6 +59,11 @@ def remarks(dataset: Dataset) -> list[str]:
             "To learn such a code, name it in dataset.json."
         )
     return notes
+
+
+def _fingerprint(stored: StoredScene) -> tuple[int, ...]:
+    """What copies share. Among the thousands of scans that are read in place, many have one size by chance."""
+    return tuple(stored.code_counts.values()) if stored.is_in_place else (stored.size,)
 
 
 def _outline(stored: StoredScene) -> Float[np.ndarray, " 6"]:

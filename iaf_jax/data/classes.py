@@ -89,13 +89,15 @@ def classes_of(legends: Sequence[Legend]) -> Classes:
 
 
 def label_maps(legends: Sequence[Legend], classes: Classes) -> tuple[list[LabelMap], Groups]:
-    meanings = [_meanings(legend, classes) for legend in legends]
-    groups = tuple(sorted({numbers for each in meanings for numbers in each.values() if len(numbers) > 1}))
+    distinct = {id(legend): legend for legend in legends}  # Thousands of scans may share one.
+    meanings = {key: _meanings(legend, classes) for key, legend in distinct.items()}
+    groups = tuple(sorted({numbers for each in meanings.values() for numbers in each.values() if len(numbers) > 1}))
     targets = {numbers: target for target, numbers in enumerate([*zip(range(len(classes))), *groups])}
-    return [
-        LabelMap({code: targets[numbers] for code, numbers in own.items()}, _ignored(legend, classes), len(targets))
-        for own, legend in zip(meanings, legends, strict=True)
-    ], groups
+    maps = {
+        key: LabelMap({code: targets[x] for code, x in meanings[key].items()}, _ignored(legend, classes), len(targets))
+        for key, legend in distinct.items()
+    }
+    return [maps[id(legend)] for legend in legends], groups
 
 
 def _ignored(legend: Legend, classes: Classes) -> tuple[int, ...]:

@@ -132,7 +132,9 @@ def _read(listing: Listing, learned: tuple[int, ...], quietly: bool = False) -> 
     if described := any(legend.names is not None for legend in legends):
         _check_all_described(sources, legends)
     everyone = {"": listing.legend, **listing.local_legends}
-    classes = classes_of(list(everyone.values())) if described else _classes_found(scenes, legends, learned)
+    classes = listing.classes or (
+        classes_of(list(everyone.values())) if described else _classes_found(scenes, legends, learned)
+    )
     scenes, groups = _mapped(scenes, legends, classes)
     plain = (None, classes.legend.names)
     telling = {place: legend for place, legend in everyone.items() if place or legend.names not in plain}

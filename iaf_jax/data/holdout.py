@@ -138,7 +138,7 @@ def _divided(listing: Listing, held_out: Sequence[str], strips: dict[str, Strip]
         if strip := strips.get(scan.name):
             for side, sources in sides.items():
                 name, arguments = f"{scan.name} ({side})", (side, strip, scan.reader, *scan.arguments)
-                sources.append(replace(scan, name=name, reader=_read_part, arguments=arguments))
+                sources.append(replace(scan, name=name, reader=_read_part, arguments=arguments, in_place=None))
         else:
             sides["val" if listing.place_of(scan.name) in held_out else "train"].append(scan)
     names = [place for place in held_out if place not in strips] + [f"a strip of {name}" for name in strips]

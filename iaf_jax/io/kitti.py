@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float32
 
 from iaf_jax.errors import UserError
 from iaf_jax.io.cloud import Cloud, Frame, checked_lengths
@@ -11,6 +12,7 @@ from iaf_jax.io.columns import name_columns, split_names
 from iaf_jax.io.folders import companions
 from iaf_jax.runtime.atomic import replacing
 
+POINT_BYTES = 16
 _SAMPLE = 20_000
 
 
@@ -21,6 +23,11 @@ class BinHeader(NamedTuple):
 def read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Classes and instances."""
     return tuple(_rows(path, "<u2", 2).T)  # type: ignore[return-value]
+
+
+def read_points(path: Path) -> Float32[np.ndarray, "n 4"]:
+    """Of a file that is known to be SemanticKITTI's own."""
+    return _rows(path, "<f4", 4)
 
 
 def read(path: Path, columns: str | None) -> Cloud:

@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int, Int8
 
 from iaf_jax.data.classes import Classes
+from iaf_jax.data.datasets import benchmark_of
 from iaf_jax.io.cloud import NO_LABEL
 from iaf_jax.metrics.confusion import confusion_matrix, summarise_confusion
 from iaf_jax.metrics.ipbm import IpbmCounts, ipbm
+from iaf_jax.metrics.rules import official_scores
 from iaf_jax.settings.schema import Ipbm
 
 
@@ -83,6 +85,8 @@ class Scoreboard:
         for (truth, prediction), count in self._pairs.items():
             matrix[column[truth], column.get(prediction, -1)] += count
         scores = summarise_confusion(matrix if matrix[:, -1].any() else matrix[:, :-1], classes.names)
+        if benchmark := benchmark_of(classes):
+            scores |= official_scores(benchmark, scores)
         scores |= self._ipbm.summarise(self._settings) if self._settings else {"ipbm": None}
         return scores | {"scenes": len(self._scenes), "per_scene": self._scenes, "left_out": dict(self._left_out)}
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from jaxtyping import Bool, Int, Int32
 from tqdm import tqdm
 
 from iaf_jax import io
 from iaf_jax.data.classes import IGNORED, Classes, Legend, classes_of, label_maps, settled
+from iaf_jax.data.datasets import BENCHMARKS
 from iaf_jax.data.datasets.description import Description, read_description
 from iaf_jax.errors import UserError
 from iaf_jax.io.conventions import LAS_FLAGGED, has_own_numbering, is_las_classification, never_classified
@@ -26,6 +28,7 @@ from iaf_jax.settings.schema import Ipbm
 log = logging.getLogger(__name__)
 
 _MOST_CODES = 1000
+_SEQUENCE_FOLDERS = ("velodyne", "labels", "predictions")  # SemanticKITTI's, which all speak of the same scans.
 _PREDICTED = re.compile(r"(scalar_)?pred(s|ict\w*|_\w+)?|\w+_pred(s|iction|icted)?", re.IGNORECASE)
 
 
@@ -33,7 +36,7 @@ _PREDICTED = re.compile(r"(scalar_)?pred(s|ict\w*|_\w+)?|\w+_pred(s|iction|icted
 class ScoreOptions:
     truth_field: str | None = None
     prediction_field: str | None = None
-    classes: Path | None = None  # A dataset.json. By default the one in the truth's folder, or in its parent.
+    classes: Path | None = None  # A dataset.json or a benchmark's name. By default the truth's own dataset.json.
     ignore: Sequence[int] = ()
     columns: str | None = None
     unit: str | None = None
@@ -51,9 +54,8 @@ class _Side(NamedTuple):
 
 def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOptions()) -> dict[str, Any]:
     pairs = _pair_files(truth, prediction)
-    description, board = _description(truth, options), Scoreboard(options.ipbm)
+    (description, classes), board = _meaning(truth, options), Scoreboard(options.ipbm)
     legend, ignore = description.legend, (*description.legend.ignore, *options.ignore)
-    classes = classes_of([legend]) if legend.names else None
     columns, truth_field = options.columns or description.columns, options.truth_field or description.label_field
     outputs, fields = {}, set()
     if options.errors:
@@ -66,7 +68,7 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
         guessed = _read_prediction(prediction_file, options.prediction_field, columns, known)
         _check_same_points(known, guessed, f"{truth_file} and {prediction_file}", options.any_positions)
         fields.add((known.field, guessed.field))
-        true_codes, predicted, scored = _as_classes(known, guessed, legend, ignore + _flagged(known, legend))
+        true_codes, predicted, scored = _as_classes(known, guessed, legend, classes, ignore + _flagged(known, legend))
         if not classes:
             scored &= ~np.isin(known.codes, never_classified((companions(truth_file) or [truth_file])[-1], known.field))
         labelled = scored.copy()
@@ -87,6 +89,8 @@ def score_files(truth: Path, prediction: Path, options: ScoreOptions = ScoreOpti
             io.write(outputs[truth_file], cloud.with_fields({"prediction": guessed.codes, "error_kind": kinds}))
     for pair in sorted(fields):
         log.info("The truth is %s, and the prediction is %s.", *(f"`{x}`" if x else "a file of labels" for x in pair))
+    if not classes and all(file.suffix.lower() == ".label" for file in pairs.values()):
+        log.info("Each code is a class. For SemanticKITTI's 19 classes and its rules, pass --classes=semantickitti.")
     codes = tuple(code for code in board.codes if code >= 0 and code not in ignore)
     return board.summarise(classes or Classes(codes, tuple(map(str, codes))))
 
@@ -101,16 +105,15 @@ def _flagged(known: _Side, legend: Legend) -> tuple[int, ...]:
 
 
 def _as_classes(
-    known: _Side, guessed: _Side, legend: Legend, ignore: tuple[int, ...]
+    known: _Side, guessed: _Side, legend: Legend, classes: Classes | None, ignore: tuple[int, ...]
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
     """The truth and the prediction in the classes' own codes, and which points are scored."""
     found, kept = [set(np.unique(side.codes).tolist()) for side in (known, guessed)], ~np.isin(known.codes, ignore)
-    if not legend.names:
+    if not classes:
         for file, count in zip((known.file, guessed.file), map(len, found), strict=True):
             if count > _MOST_CODES:
                 raise UserError(f"{file} has {count:,} labels, over the limit of {_MOST_CODES:,}. Name another field.")
         return known.codes, guessed.codes, kept & (known.codes >= 0)
-    classes = classes_of([legend])
     (labels,), groups = label_maps([legend], classes)
     labels.check(found[0] - set(ignore), known.file)
     labels.check(found[1] - {*ignore, *classes.codes}, guessed.file)
@@ -121,9 +124,20 @@ def _as_classes(
     return codes[truth], np.where(predicted == IGNORED, guessed.codes, codes[predicted]), kept & (truth != IGNORED)
 
 
+def _meaning(truth: Path, options: ScoreOptions) -> tuple[Description, Classes | None]:
+    """Of the truth's codes. Without classes, they are those found."""
+    if (benchmark := BENCHMARKS.get(str(options.classes))) and not Path(str(options.classes)).is_file():
+        names, ignore = msgspec.structs.astuple(benchmark.legend)
+        return Description(names, (*ignore, *set(benchmark.other_codes) - set(names))), benchmark.classes
+    legend = (description := _description(truth, options)).legend
+    return description, classes_of([legend]) if legend.names else None
+
+
 def _description(truth: Path, options: ScoreOptions) -> Description:
     if options.classes and not options.classes.is_file():
-        raise UserError(f"There is no file {options.classes}. --classes takes a dataset.json.")
+        raise UserError(
+            f"There is no file {options.classes}. --classes takes a dataset.json, or one of {', '.join(BENCHMARKS)}."
+        )
     if options.classes:
         return read_description(options.classes)
     folder = truth.absolute() if truth.is_dir() else truth.absolute().parent
@@ -159,7 +173,10 @@ def _by_name(path: Path) -> dict[str, Path]:
     found = list(files_under(path, io.EXTENSIONS + LABEL_EXTENSIONS)) if path.is_dir() else [path]
     files, attached = dict[str, Path](), {each for file in found for each in companions(file)}
     for file in (each for each in found if each not in attached):
-        name = (file.relative_to(path) if path.is_dir() else Path(file.name)).with_suffix("").as_posix().casefold()
+        place = file.relative_to(path) if path.is_dir() else Path(file.name)
+        if file.suffix.lower() in (".bin", ".label") and place.parent.name in _SEQUENCE_FOLDERS:
+            place = place.parent.parent / place.name
+        name = place.with_suffix("").as_posix().casefold()
         if (first := files.setdefault(name, file)) != file:
             raise UserError(f"{first} and {file} have the same name, so they cannot be paired. Move one of them.")
     return files

@@ -59,10 +59,10 @@ def _source(file: Path, top: Path, description: Description, data: Data) -> Sour
     reading = [getattr(data, key) or getattr(description, key) for key in ("label_field", "columns", "unit", "up_axis")]
     name = Path(*(part for part in file.relative_to(top).parts if part != "velodyne")).as_posix()
     arguments = (*reading, own_fields(data.channels or ()))
-    return Source(name, (file, *companions(file)), _read, arguments, description.legend)
+    return Source(name, (file, *companions(file)), read_labelled, arguments, description.legend)
 
 
-def _read(
+def read_labelled(
     files: tuple[Path, ...],
     label_field: str | None,
     columns: str | None,

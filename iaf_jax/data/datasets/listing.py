@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from iaf_jax.data.cache import Source
-from iaf_jax.data.classes import Legend
+from iaf_jax.data.classes import Classes, Legend
 
 DEMO_HINT = "To try the tool with no data, run `make demo` or pass --config=demo."
 
@@ -18,3 +18,4 @@ class Listing(NamedTuple):
     local_legends: Mapping[str, Legend] = {}  # By subfolder, those that its sources have instead.
     # By seed and number, training scenes without end, of which `train` is only a sample.
     endless: Callable[[int, int], Source] | None = None
+    classes: Classes | None = None  # If they are fixed, and do not follow from the legends.
