@@ -14,6 +14,7 @@ from iaf_jax.completion.graph import Graph
 from iaf_jax.completion.nodes import NO_NODE, Nodes, outwards
 from iaf_jax.completion.prior import Advice, Prior
 from iaf_jax.completion.segments import segmentations
+from iaf_jax.completion.site import Site
 from iaf_jax.data.classes import Classes
 from iaf_jax.data.datasets.rooms import NAMES, generate_room
 from iaf_jax.data.datasets.surveys import write_survey
@@ -93,6 +94,15 @@ def test_dabs_on_one_storey_label_the_next(room):
     found = iaf_jax.complete(both.xyz, np.r_[labels, 0 * labels], **both.channels).labels
     lower, upper = (painter.iou(labels, part) for part in np.split(found, 2))
     assert upper > max(lower - 8, 70)
+
+
+def test_floors_are_found_far_from_the_dabs_too(room, monkeypatch):
+    painter, _, labels, _ = room
+    rise = np.ptp(painter.scan.xyz[:, 2]) + 0.3
+    storeys = RawScene.joined([painter.scan._replace(xyz=painter.scan.xyz + [0, 0, rise * up]) for up in range(4)])
+    monkeypatch.setattr("iaf_jax.completion.site.CHUNK_POINTS", len(labels))
+    floors = Site.of(storeys._replace(codes=np.pad(labels, (0, 3 * len(labels)))), (0,), (), "").floors
+    np.testing.assert_allclose(floors, painter.scan.xyz[:, 2].min() + rise * np.arange(4), atol=0.1)
 
 
 def test_it_beats_the_forest_without_colour(room):

@@ -39,7 +39,7 @@ class Site(NamedTuple):
         placed, labelled = np.logical_and.reduce(np.isfinite(xyz.T)), is_labelled(codes, unlabelled)
         painted_classes(codes[placed & labelled], unlabelled, name)  # It refuses before any work.
         order = outwards(xyz, np.where(placed & labelled, codes, IGNORED))
-        scale, is_aerial, floors = _measured(xyz[np.sort(order[:CHUNK_POINTS])])
+        scale, is_aerial, floors = _measured(xyz, order)
         for code in set(flagged) - set(unlabelled):
             if not are_dabs(xyz[own := placed & (codes == code)], scale, len(codes)):
                 placed[own] = False
@@ -64,10 +64,18 @@ class Site(NamedTuple):
         return np.where(shares.any(axis=1), (shares / shares.sum(axis=0).clip(1e-9)).argmax(axis=1), IGNORED)
 
 
-def _measured(xyz: Float[np.ndarray, "n 3"]) -> tuple[float, bool, Float[np.ndarray, " storeys"]]:
+def _measured(
+    xyz: Float[np.ndarray, "n 3"], order: Int[np.ndarray, " placed"]
+) -> tuple[float, bool, Float[np.ndarray, " storeys"]]:
     """As `Site` has them. A street scan does not count as aerial, as the aerial model does it harm."""
-    scene = Scene.of(RawScene(xyz, {}))
-    size, kind = measure(scene), kind_of(scene)
+
+    def scene_of(rows: np.ndarray) -> Scene:
+        return Scene.of(RawScene(xyz[np.sort(rows)], {}))
+
+    near = scene_of(order[:CHUNK_POINTS])
+    size, kind = measure(near), kind_of(near)
     scale = choose_scale([size], _RECIPE)
-    floors = floor_levels(scene, 0.9 * scale) if kind == "indoor" else np.empty(0)  # The scale covers other units.
+    floors = np.empty(0)
+    if kind == "indoor":  # Unpainted storeys have floors too. The scale covers other units.
+        floors = floor_levels(scene_of(order[:: 4 * len(order) // CHUNK_POINTS + 1]), 0.9 * scale)
     return scale, kind == "aerial" and size.spacing < _SPARSEST_SURVEY, floors
