@@ -17,8 +17,9 @@ from iaf_jax.models.minkunet.recipes import MinkUNetOptions
 log = logging.getLogger(__name__)
 
 _ORDER = "clutter beam board bookcase ceiling chair column door floor sofa table wall window"
-_CENTRES = {13: "me", 0: "sts"}  # The number of the middle tap.
-_STANDS_OUT = 1.1  # Times the mean square of any other tap's weights.
+_X, _Y, _Z = np.indices((3, 3, 3)).reshape(3, -1) - 1
+_RINGS = 3 * (np.abs(_X) + np.abs(_Y)) + _Z + 1  # Taps that a quarter turn about z takes to each other.
+_UNEXPLAINED = 0.25  # Of the variance among the taps. Random weights, or the wrong order, leave about 0.7.
 
 
 def port(options: MinkUNetOptions, checkpoint: Checkpoint, dataset: str, source: str | None) -> Port:
@@ -34,13 +35,15 @@ def port(options: MinkUNetOptions, checkpoint: Checkpoint, dataset: str, source:
 
 
 def _guess_source(options: MinkUNetOptions, checkpoint: Checkpoint) -> tuple[str, str]:
-    """Training makes the middle tap the heaviest, as it alone always has a voxel to read."""
+    """Training turns the scans about z, so the taps of a ring end up with weights of the same size."""
     kernels = [x for key, x in checkpoint.tensors.items() if key.startswith("block") and x.shape[:-2] == (27,)]
     if energies := [np.square(x, dtype=np.float64).mean(axis=(1, 2)) for x in kernels if x.any()]:
         energy = sum(each / each.mean() for each in energies)
-        second, first = np.argsort(energy)[-2:].tolist()
-        if first in _CENTRES and energy[first] > _STANDS_OUT * energy[second]:
-            return _CENTRES[first], f"the weights show that tap {first} is the middle one"
+        for source in ("me", "sts"):
+            by_tap = energy[_tap_numbers(3, centre_first=source == "sts")]
+            by_ring = np.bincount(_RINGS, by_tap) / np.bincount(_RINGS)
+            if np.var(by_tap - by_ring[_RINGS]) < _UNEXPLAINED * np.var(by_tap):
+                return source, "the weights are symmetric in that order"
     if checkpoint.architecture.startswith("Res16UNet") or options.widths[-1] == 256:
         return "sts", "only that code has this network"
     return "me", "nothing in the file says otherwise"
