@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from iaf_jax.metrics.ipbm import SUBSETS, ipbm
+from iaf_jax.metrics.ipbm import SUBSETS, ipbm, ipbm_in_detail
 from iaf_jax.metrics.neighborhoods import count_neighborhoods
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
 from iaf_jax.settings.schema import Ipbm
@@ -32,7 +32,7 @@ def brute_force(xyz, truth, prediction, rgb, settings):
     category = np.flatnonzero((truth[near] != truth[:, None]).mean(axis=1) >= settings.rho)
     geometry = np.argsort(-difference)[: math.floor(settings.epsilon * len(xyz))]
     inside = [kinds(rows)[1] if settings.within_subset else everywhere[rows] for rows in (category, geometry)]
-    return [np.bincount(found, minlength=4).tolist() for found in (everywhere, *inside)], everywhere
+    return [np.bincount(found, minlength=4).tolist() for found in (everywhere, *inside)], everywhere, category, geometry
 
 
 @pytest.mark.parametrize("kind", ["random", "planar", "collinear", "uneven"])
@@ -47,8 +47,9 @@ def brute_force(xyz, truth, prediction, rgb, settings):
 )
 def test_ipbm_equals_brute_force_and_sums_to_the_error_rate(kind, count, settings):
     xyz, truth, prediction, rgb = scene(kind, count)
-    counts, kinds = ipbm(xyz, truth, prediction, rgb, settings)
-    want_counts, want_kinds = brute_force(xyz, truth, prediction, rgb, settings)
+    counts, kinds, found = ipbm_in_detail(xyz, truth, prediction, rgb, settings)
+    want_counts, want_kinds, category, geometry = brute_force(xyz, truth, prediction, rgb, settings)
+    assert set(found.rows[found.category]) == set(category) and set(found.rows[found.geometry]) == set(geometry)
     assert counts.kinds.tolist() == want_counts and kinds.tolist() == want_kinds.tolist()
     assert sum(counts.scores()["original"].values()) == pytest.approx(100 * np.mean(truth != prediction))
     assert counts.curve.sum() == np.sum(truth != prediction)

@@ -2,16 +2,22 @@ import json
 import re
 import shutil
 from io import BytesIO
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from iaf_jax.inputs.crops import Crop
 from iaf_jax.main import main
 from iaf_jax.metrics.confusion import summarise_confusion
+from iaf_jax.metrics.ipbm import ipbm_in_detail
 from iaf_jax.report import summary
+from iaf_jax.report.embedding import FeatureSampler
 from iaf_jax.report.published import published_scores
+from iaf_jax.report.views import boundary_views
 from iaf_jax.settings.configs import load_settings
+from iaf_jax.settings.schema import Ipbm
 from tests.helpers import train_arguments
 from tests.test_s3dis import pointnet
 
@@ -35,6 +41,8 @@ def report(trained_run, rooms, tmp_path_factory):
 def test_the_pictures_and_the_csv(report):
     pictures = {path.name: imread(path) for path in (report / "report").glob("*.png")}
     assert {re.sub(r"-\d", "", name) for name in pictures} == {
+        "boundaries-_b_room.png",
+        "boundaries-room_1.png",
         "error-curve.png",
         "features.png",
         "features-compared.png",
@@ -44,6 +52,34 @@ def test_the_pictures_and_the_csv(report):
     }
     assert (np.abs(pictures["mined-points.png"][..., :3] - [0.85, 0.1, 0.1]).max(axis=-1) < 0.02).sum() > 100
     assert "scene,'=<b>room.ply" in (report / "report/scores.csv").read_text("utf-8-sig")
+
+
+def test_the_boundary_panels_show_each_subset_in_its_classes():
+    x = np.arange(100.0)
+    truth, rgb = (x >= 40).astype(int), np.zeros((100, 3), np.uint8)
+    rgb[80] = 255  # It differs from its neighbours far more than their distances do.
+    settings = Ipbm(k=5, epsilon=0.05, color_weight=50)
+    found = ipbm_in_detail(np.c_[x, 0 * x, 0 * x], truth, truth, rgb, settings)[2]
+    views = {view.title: view.values for view in boundary_views(found, rgb, truth, ("a", "b"))}
+    assert views["Category boundary: 4% of the points"].tolist() == [2] * 38 + [0, 0, 1, 1] + [2] * 58
+    assert views["Geometry boundary: 5% of the points"].tolist() == [2] * 78 + [1] * 5 + [2] * 17
+    assert views["Share of neighbours of another class"][37:43].tolist() == [0, 0.2, 0.4, 0.4, 0.2, 0]
+
+
+def test_the_embedding_has_100_different_points_of_each_class_from_all_the_scenes():
+    sampler, targets = FeatureSampler(4), np.repeat([0, 1, 2, -1, 4], [3000, 80, 7, 50, 50])  # 4 is a group of classes.
+    rows = np.arange(len(targets))
+    for scene in (0, 1):
+        sampler.begin(f"scene {scene}", targets)
+        for distance in (2.0, 1.0, 3.0):  # Each point is seen thrice.
+            crop = Crop(np.zeros((len(rows), 3)), rows[:, None], rows, np.full(len(rows), distance), rows, rows)
+            sampler(crop, {"features": np.c_[rows, 0 * rows + scene, crop.distance]}, None)
+    truth, (row, scene, distance) = sampler.sample.truth, sampler.sample.features.T
+    assert np.bincount(truth).tolist() == [100, 100, 14] and len({*zip(row, scene, strict=True)}) == 214
+    assert (targets[row.astype(int)] == truth).all() and (sampler.sample.inputs[:, 3] == row).all()
+    assert set(distance) == {1} and 0.3 < scene[truth == 0].mean() < 0.7 and 1200 < row[truth == 0].mean() < 1800
+    walls, rare = (SimpleNamespace(counts=np.array(counts)) for counts in ([9000, 500, 0, 0, 9], [0, 0, 0, 3, 0]))
+    assert sampler.richest_in_a_short_class([walls, rare]) is rare and not sampler.richest_in_a_short_class([walls])
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ small area, ISA), about half (a complex boundary area, CBA) or most (a confusing
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Int8, Int64, Num
@@ -50,6 +50,16 @@ class IpbmCounts:
         return {"ipbm": self.scores(), "ipbm_details": details}
 
 
+class Boundaries(NamedTuple):
+    """A scene's two boundary subsets, and what chose them."""
+
+    rows: Int[np.ndarray, " scored"]  # In the scene.
+    foreign: Float[np.ndarray, " scored"]  # The share of neighbours that are of another class.
+    category: Bool[np.ndarray, " scored"]
+    difference: Float[np.ndarray, " scored"]  # From the neighbours, in position and colour.
+    geometry: Bool[np.ndarray, " scored"]
+
+
 def ipbm(
     xyz: Float[np.ndarray, "n 3"],
     truth: Int[np.ndarray, " n"],
@@ -58,6 +68,17 @@ def ipbm(
     settings: Ipbm = Ipbm(),  # noqa: B008
 ) -> tuple[IpbmCounts, Int8[np.ndarray, " n"]]:
     """Scores one scene. Returns its counts and each point's error kind. Points with a negative truth are left out."""
+    return ipbm_in_detail(xyz, truth, prediction, rgb, settings)[:2]
+
+
+def ipbm_in_detail(
+    xyz: Float[np.ndarray, "n 3"],
+    truth: Int[np.ndarray, " n"],
+    prediction: Int[np.ndarray, " n"],
+    rgb: Num[np.ndarray, "n 3"] | None,
+    settings: Ipbm,
+) -> tuple[IpbmCounts, Int8[np.ndarray, " n"], Boundaries | None]:
+    """`ipbm`, and the subsets if any point is scored."""
     xyz, truth, prediction = np.asarray(xyz), np.asarray(truth), np.asarray(prediction)
     if xyz.shape != (len(truth), 3) or truth.shape != prediction.shape or truth.ndim != 1:
         raise UserError(
@@ -65,7 +86,7 @@ def ipbm(
         )
     kinds, rows = np.full(len(truth), -1, np.int8), np.flatnonzero((truth >= 0) & np.isfinite(xyz).all(axis=1))
     if not len(rows):
-        return IpbmCounts(), kinds
+        return IpbmCounts(), kinds, None
     if settings.spacing:
         rows = np.sort(rows[kdtree.farthest(kdtree.build(xyz[rows].astype(np.float64)), len(rows), settings.spacing)])
     color = np.zeros((len(xyz), 3), np.uint8) if rgb is None else as_rgb8(np.asarray(rgb))
@@ -76,7 +97,8 @@ def ipbm(
     kinds[rows] = own_kinds = _kinds(near.wrong, wrong, k, settings)
 
     counts = [np.bincount(own_kinds, minlength=4)]
-    for subset in (near.foreign >= _at_least(settings.rho, k), _largest(near.difference, settings.epsilon)):
+    category, geometry = near.foreign >= _at_least(settings.rho, k), _largest(near.difference, settings.epsilon)
+    for subset in (category, geometry):
         subset_kinds = own_kinds[subset]
         if settings.within_subset and subset.any():
             few = min(k, int(subset.sum()))
@@ -84,7 +106,11 @@ def ipbm(
             subset_kinds = _kinds(inside.wrong, wrong[subset], few, settings)
         counts.append(np.bincount(subset_kinds, minlength=4))
     curve = np.bincount((near.wrong[wrong].astype(np.int64) - 1) * CURVE_BINS // k, minlength=CURVE_BINS)
-    return IpbmCounts(np.array(counts), curve), kinds
+    return (
+        IpbmCounts(np.array(counts), curve),
+        kinds,
+        Boundaries(rows, near.foreign / k, category, near.difference, geometry),
+    )
 
 
 def _at_least(share: float, k: int) -> int:

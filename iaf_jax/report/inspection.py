@@ -1,5 +1,6 @@
 """Running a network over one scene and keeping everything that a picture can show."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,17 @@ from jaxtyping import Float
 
 from iaf_jax.data.cache import StoredScene
 from iaf_jax.data.classes import Groups, settled
+from iaf_jax.data.dataset import Dataset
+from iaf_jax.data.scene import Scene
 from iaf_jax.host import kdtree
-from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.segmenter import Segmenter, Watcher
+from iaf_jax.inference.voting import Poll
 from iaf_jax.inputs.crops import Crop
-from iaf_jax.metrics.ipbm import ipbm
-from iaf_jax.report.views import View, class_view, cutaway, error_view, mined_view, region_view
+from iaf_jax.metrics.ipbm import ipbm_in_detail
+from iaf_jax.report.embedding import FeatureSampler, Sample
+from iaf_jax.report.views import View, boundary_views, class_view, cutaway, error_view, mined_view, region_view
 
 _SHOWN_POINTS = 70_000
-_FEATURES_PER_CROP = 60
 
 
 class Inspection(NamedTuple):
@@ -23,7 +27,7 @@ class Inspection(NamedTuple):
     name: str
     xyz: Float[np.ndarray, "n 3"]
     views: list[View]
-    samples: dict[str, np.ndarray]  # A few points' `inputs`, `features` and `truth`.
+    boundaries: tuple[Float[np.ndarray, "scored 3"], list[View]] | None  # IPBM's subsets, on points of their own.
 
 
 class _Watcher:
@@ -34,7 +38,6 @@ class _Watcher:
         self.outwards = np.full(len(xyz), np.inf)
         self.seen: dict[str, np.ndarray] = {}
         self.attention: np.ndarray | None = None
-        self.samples: list[dict[str, np.ndarray]] = []
 
     def __call__(self, crop: Crop, views: dict[str, np.ndarray], _: np.ndarray) -> None:
         better = crop.distance[crop.slots] < self.outwards[crop.members]
@@ -47,9 +50,6 @@ class _Watcher:
             self._regions_so_far += views["regions"][: len(crop.rows)].max() + 1
         if "attention" in views:
             self._keep_attention(crop, views)
-        few = np.random.default_rng(0).permutation(len(crop.rows))[:_FEATURES_PER_CROP]
-        inputs = np.c_[crop.xyz, crop.features][few]
-        self.samples.append({"inputs": inputs, "features": views["features"][few], "rows": crop.rows[few]})
 
     def _keep_attention(self, crop: Crop, views: dict[str, np.ndarray]) -> None:
         gaps = np.linalg.norm(self._xyz[crop.rows] - self._focus, axis=1)
@@ -60,17 +60,35 @@ class _Watcher:
             self.attention[crop.members] = np.where(regions == query, 2, weights / weights.max())
 
 
-def inspect_scene(segmenter: Segmenter, stored: StoredScene, groups: Groups) -> Inspection:
+def inspect_scenes(
+    segmenter: Segmenter, shown: Sequence[StoredScene], dataset: Dataset
+) -> tuple[list[Inspection], Sample | None]:
+    """Also samples each class's features: in these scenes, and in others for a class that they have too little of."""
+    sampler = FeatureSampler(len(segmenter.classes))
+    inspections = [_inspect(segmenter, stored, dataset.groups, sampler) for stored in shown]
+    others = [stored for stored in dataset.validation if stored not in shown]
+    while stored := sampler.richest_in_a_short_class(others):
+        others.remove(stored)
+        _label(segmenter, stored, stored.open().without(stored.hidden), sampler)
+    return inspections, sampler.sample
+
+
+def _label(
+    segmenter: Segmenter, stored: StoredScene, scene: Scene, sampler: FeatureSampler, *watchers: Watcher
+) -> Poll:
+    sampler.begin(stored.name, stored.labels(scene.points["code"]))
+    return segmenter.label_scene(scene, segmenter.model.protocol("coverage"), [sampler, *watchers], detailed=True)
+
+
+def _inspect(segmenter: Segmenter, stored: StoredScene, groups: Groups, sampler: FeatureSampler) -> Inspection:
     scene, names = stored.open().without(stored.hidden), segmenter.classes.names
     xyz = scene.points["xyz"]
     rgb = scene.points["rgb"] if "rgb" in stored.channels else None
     shown, hiding = cutaway(xyz)
     watcher = _Watcher(np.median(xyz[shown & ~hiding], axis=0), xyz)
-    predicted, probability, *_ = segmenter.label_scene(
-        scene, segmenter.model.protocol("coverage"), [watcher], detailed=True
-    )
+    predicted, probability, *_ = _label(segmenter, stored, scene, sampler, watcher)
     truth = settled(stored.labels(scene.points["code"]), predicted, len(names), groups)
-    kinds = ipbm(xyz, truth, predicted, rgb, segmenter.model.settings.eval.ipbm)[1]
+    _, kinds, found = ipbm_in_detail(xyz, truth, predicted, rgb, segmenter.model.settings.eval.ipbm)
     views = [] if rgb is None else [View("Colour", rgb)]
     views += [class_view("Truth", truth, names), class_view("Prediction", predicted, names)]
     views += [View("Confidence", segmenter.confidence(probability)), error_view(kinds)]
@@ -85,9 +103,12 @@ def inspect_scene(segmenter: Segmenter, stored: StoredScene, groups: Groups) -> 
         views.append(region_view(watcher.seen["regions"][nearest_seen]))
     if watcher.attention is not None:
         views.append(_attention_view(watcher.attention[nearest_seen]))
-    samples = {key: np.concatenate([sample[key] for sample in watcher.samples]) for key in watcher.samples[0]}
-    samples["truth"] = truth[samples.pop("rows")]
-    return Inspection(stored.name, xyz[rows], views, samples)
+    boundaries = None
+    if found:
+        panels = boundary_views(found, None if rgb is None else rgb[found.rows], truth[found.rows], names)
+        few = np.random.default_rng(0).permutation(len(found.rows))[:_SHOWN_POINTS]
+        boundaries = xyz[found.rows[few]], [view.select(few) for view in panels]
+    return Inspection(stored.name, xyz[rows], views, boundaries)
 
 
 def _attention_view(weights: Float[np.ndarray, " n"]) -> View:

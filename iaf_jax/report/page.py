@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 from plotly.offline import get_plotlyjs
 
 from iaf_jax.data.dataset import Dataset
@@ -15,7 +14,8 @@ from iaf_jax.errors import UserError
 from iaf_jax.inference.evaluation import open_scenes, score_scenes
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.report import charts, pictures, summary, text
-from iaf_jax.report.inspection import Inspection, inspect_scene
+from iaf_jax.report.embedding import Sample
+from iaf_jax.report.inspection import Inspection, inspect_scenes
 from iaf_jax.report.published import published_scores
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.storage.logs import read_rows
@@ -23,8 +23,6 @@ from iaf_jax.storage.run_folder import RunFolder
 from iaf_jax.storage.weights import find_run, is_shipped
 
 log = logging.getLogger(__name__)
-
-_EMBEDDED_POINTS = 1500
 
 
 @dataclass
@@ -63,10 +61,12 @@ def write_report(workdir: Path, compare: Path | None = None, data: Path | None =
     )
     stored = {scene.name: scene for scene in dataset.validation} if dataset else {}
     worst = [stored[scene["name"]] for scene in ranked[:scenes] if scene["name"] in stored]
-    groups = dataset.groups if dataset else ()
-    inspected = {run.name: [inspect_scene(run.segmenter, scene, groups) for scene in worst] for run in runs}
-    merged = [_side_by_side(dict(zip(names, each, strict=True))) for each in zip(*inspected.values(), strict=True)]
-    _write_files(runs[0], merged, inspected)
+    inspected, samples = zip(
+        *(inspect_scenes(run.segmenter, worst, dataset) if dataset and worst else ([], None) for run in runs),
+        strict=True,
+    )
+    merged = [_side_by_side(dict(zip(names, each, strict=True))) for each in zip(*inspected, strict=True)]
+    _write_files(runs[0], merged, dict(zip(names, samples, strict=True)))
     path = folders[0].path / "report.html"
     with replacing(path) as temporary:
         temporary.write_text(_render(runs, ranked, merged, notes), encoding="utf-8", errors="replace")
@@ -100,26 +100,26 @@ def _side_by_side(by_run: dict[str, Inspection]) -> Inspection:
     return first._replace(views=shared + own)
 
 
-def _write_files(run: _Run, merged: list[Inspection], inspected: dict[str, list[Inspection]]) -> None:
+def _write_files(run: _Run, merged: list[Inspection], samples: dict[str, Sample | None]) -> None:
     folder = run.folder.report_files
-    for outdated in folder.glob("scene-*.png"):
+    for outdated in (*folder.glob("scene-*.png"), *folder.glob("boundaries-*.png")):
         outdated.unlink()
     text.write_scores_csv(folder / "scores.csv", run.scores)
     for rank, scene in enumerate(merged, 1):
         name = re.sub(r"[^\w-]+", "_", Path(scene.name).stem)[:80]
         pictures.save_views(folder / f"scene-{rank}-{name}.png", scene.xyz, scene.views)
+        if scene.boundaries and run.scores["ipbm"]:
+            pictures.save_views(folder / f"boundaries-{rank}-{name}.png", *scene.boundaries)
     if run.scores["ipbm"]:
         details = run.scores["ipbm_details"]
         pictures.save_error_curve(folder / "error-curve.png", details["curve"], details["settings"]["zeta"])
     if snapshots := {int(file.stem): file for file in run.folder.mined.glob("[0-9]*.npz")}:
         pictures.save_mined_points(folder / "mined-points.png", snapshots)
-    for number, (name, scenes) in enumerate(inspected.items() if merged else ()):
-        samples = {key: np.concatenate([scene.samples[key] for scene in scenes]) for key in scenes[0].samples}
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(samples["truth"] >= 0))[:_EMBEDDED_POINTS]
-        if len(rows) >= 10:
-            features = {"Inputs": samples["inputs"][rows], f"Last layer ({name})": samples["features"][rows]}
+    for number, (name, sample) in enumerate(samples.items()):
+        if sample and len(sample.truth) >= 10:
+            features = {"Inputs": sample.inputs, f"Last layer ({name})": sample.features}
             path = folder / ("features-compared.png" if number else "features.png")
-            pictures.save_embedding(path, features, samples["truth"][rows], run.segmenter.classes.names)
+            pictures.save_embedding(path, features, sample.truth, run.segmenter.classes.names)
 
 
 def _render(runs: list[_Run], ranked: list[dict[str, Any]], scenes: list[Inspection], notes: list[str]) -> str:

@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt8
 from matplotlib import colormaps
 
 from iaf_jax.data.cells import body_bounds
 from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.data.surfaces import kind_of
+from iaf_jax.metrics.ipbm import Boundaries
 from iaf_jax.report.palette import class_colors
 
 _WIDEST_ROOM = 20.0  # Metres.
 _GREY = (0.82, 0.82, 0.82)
+_PALE = (0.94, 0.94, 0.94)  # Paler than any class.
 _ERROR_KINDS = {  # In the IAF-Net paper's colours.
     "correct": _GREY,
     "isolated (ISA)": (0.95, 0.8, 0.0),
@@ -60,6 +62,30 @@ def painted_view(numbers: Int[np.ndarray, " n"], names: tuple[str, ...]) -> View
 
 def error_view(kinds: Int[np.ndarray, " n"]) -> View:
     return _categories("Error kind", kinds, tuple(_ERROR_KINDS), np.array(list(_ERROR_KINDS.values())), "not scored")
+
+
+def boundary_views(
+    found: Boundaries,
+    rgb: UInt8[np.ndarray, "scored 3"] | None,
+    truth: Int[np.ndarray, " scored"],
+    names: tuple[str, ...],
+) -> list[View]:
+    """The IAF-Net paper's Figures 10 and 13: from all the points, by way of a measure, to each subset."""
+    rank = np.argsort(np.argsort(found.difference)) / len(truth)
+    colors = np.full((len(truth), 3), 110, np.uint8) if rgb is None else rgb
+
+    def subset(title: str, chosen: Bool[np.ndarray, " scored"]) -> View:
+        view = class_view(f"{title}: {chosen.mean():.0%} of the points", np.where(chosen, truth, -1), names)
+        return view._replace(legend=(*names, "the rest"), palette=np.r_[class_colors(names), [_PALE]])
+
+    return [
+        View("All the points", colors),
+        View("Local difference in position and colour, by rank", rank),
+        subset("Geometry boundary", found.geometry),
+        class_view("Truth", truth, names),
+        View("Share of neighbours of another class", found.foreign),
+        subset("Category boundary", found.category),
+    ]
 
 
 def mined_view(title: str, mined: Bool[np.ndarray, " n"]) -> View:
