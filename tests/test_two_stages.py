@@ -1,14 +1,17 @@
 import json
 import shutil
 import signal
+import timeit
 import zipfile
-from functools import partialmethod
+from functools import partial, partialmethod
 
 import numpy as np
 import pytest
 
 import iaf_jax
 from iaf_jax.data.datasets.scannet import CLASSES
+from iaf_jax.inference import timing
+from iaf_jax.inference.evaluation import open_scenes
 from iaf_jax.main import main
 from iaf_jax.settings.configs import load_settings, with_values
 from iaf_jax.storage.logs import read_rows
@@ -180,6 +183,24 @@ def test_starting_from_a_backbone_run_with_supplied_regions(scans, sweep, tmp_pa
     assert not np.allclose(one, many)
     with pytest.raises(iaf_jax.UserError, match="`region`"):
         joint.predict(XYZ, RGB)
+
+
+def test_times_leave_out_the_first_call_and_are_for_100_000_points(run, monkeypatch):
+    now, costs = [0.0], iter([1, 9, 3, 4, 5, 6])  # Whatever the first call takes, it does not count.
+    with monkeypatch.context() as patch:
+        patch.setattr(timeit, "repeat", partial(timeit.repeat, timer=lambda: now[-1]))
+        assert timing.least_seconds(lambda: now.append(now[-1] + next(costs))) == 3
+
+    outputs, segmenter = [], iaf_jax.load(run)
+    monkeypatch.setattr(timing, "least_seconds", lambda work: outputs.append(work()) or 0.5)
+    times = timing.time_network(segmenter, open_scenes(segmenter).validation, segmenter.model.protocol("paper"))
+    pieces, *layer_outputs = outputs  # The one scene is split to fit a bucket, and the module has one layer.
+    assert times["crop_points"] == len(np.unique(np.concatenate([crop.rows for crop, _ in pieces])))
+    assert times["network_ms"] == pytest.approx(500 * 100_000 / times["crop_points"])
+    assert times["attention_ms"] == pytest.approx(len(pieces) * times["network_ms"])
+    inside = segmenter.run([lambda: [crop for crop, _ in pieces]], detailed=True)
+    for (_, alone), (_, results) in zip(layer_outputs, inside, strict=True):
+        np.testing.assert_allclose(alone[0], results["attention"], atol=1e-5)
 
 
 def test_a_submission_has_one_nyu40_id_per_vertex(run, tmp_path, cli):

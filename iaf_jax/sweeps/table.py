@@ -13,6 +13,7 @@ from iaf_jax.sweeps.definition import Sweep
 
 _TITLES = {"miou": "mIoU", "macc": "mAcc", "oa": "OA", "steps_trained": "steps"}
 _TITLES |= {f"ipbm.original.{kind}": kind.upper() for kind in ("isa", "cba", "cia")}
+_TITLES |= {"time.network_ms": "ms", "time.attention_ms": "attention, ms", "backbone.time.network_ms": "backbone, ms"}
 
 
 def summarise(sweep: Sweep, results: Mapping[str, Sequence[dict[str, Any] | None]]) -> list[dict[str, Any]]:

@@ -113,6 +113,8 @@ def _trial(sweep: Sweep, row: Row, seed: int, workdir: Path, options: SweepOptio
     config, model, keys = options.config or row.config or sweep.config, row.model, dict(options.overrides)
     if config in options.roots:
         keys["data.root"] = options.roots[config]
+    if any(column.startswith(("time.", "backbone.time.")) for column in sweep.columns):
+        keys.setdefault("eval.timed", True)
     keys |= row.keys
     if options.small is not None:
         model, keys = model.removesuffix("_small") + "_small", {"train.minutes": options.small, **keys, **row.small}

@@ -18,7 +18,7 @@ from iaf_jax.inputs.crops import Cropper
 from iaf_jax.io.channels import REGION, own_fields
 from iaf_jax.runtime.atomic import write_json
 from iaf_jax.settings.configs import with_values
-from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences, with_model
+from iaf_jax.settings.inheritance import as_fine_tuned, as_resumed, differences, with_defaults, with_model
 from iaf_jax.settings.schema import Settings, to_plain
 from iaf_jax.storage.run_folder import Manifest, RunFolder
 from iaf_jax.storage.weights import find_run
@@ -28,6 +28,7 @@ from iaf_jax.training.progress import first_steps
 log = logging.getLogger(__name__)
 
 _SCENES_MEASURED = 12
+_FEATURE_KEYS = ("lead", "extras", "colors")
 
 
 def train_and_evaluate(
@@ -99,10 +100,11 @@ def _less_first_stage(settings: Settings) -> Settings:
     if not (settings.joint and settings.joint.backbone_run):
         return settings
     steps, minutes, share = settings.train.steps, settings.train.minutes, settings.joint.share
-    rest = replace(
-        settings.train, steps=steps and steps - first_steps(steps, 1 - share), minutes=minutes and minutes * share
-    )
-    return as_resumed(settings, replace(settings, train=rest))  # Which takes only what the user left unsaid.
+    rest = {
+        "train.steps": steps and steps - first_steps(steps, 1 - share),
+        "train.minutes": minutes and minutes * share,
+    }
+    return with_defaults(settings, rest)
 
 
 def _survey(settings: Settings, folder: RunFolder) -> tuple[Dataset, Manifest]:
@@ -172,7 +174,7 @@ def _check_backbone_run(folder: RunFolder, settings: Settings, manifest: Manifes
         "network": (theirs.for_stage("backbone").model, settings.for_stage("backbone").model),
         "classes": (their_manifest.classes.codes, manifest.classes.codes),
         "channels": (_without_regions(their_manifest), _without_regions(manifest)),
-        "crop.extras": (theirs.crop.extras, settings.crop.extras),
+        **{f"crop.{key}": (getattr(theirs.crop, key), getattr(settings.crop, key)) for key in _FEATURE_KEYS},
     }
     for what, (found, wanted) in comparisons.items():
         if found != wanted:
