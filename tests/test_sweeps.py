@@ -13,6 +13,7 @@ from functools import cache, partial
 import jax
 import pytest
 
+from iaf_jax.cli.flags import parse_flags
 from iaf_jax.inputs.batches import Batcher, initial_variables
 from iaf_jax.models import build_network
 from iaf_jax.settings.configs import load_settings
@@ -225,8 +226,16 @@ def test_the_launchers_hand_over_the_flags_unchanged(tmp_path):
     assert "nodes=2" in resources and shlex.split(command)[1:] == flags
 
 
-def test_the_reproduction_script_prints_valid_runs():
-    command = [REPOSITORY / "launch/reproduce.sh", "my s3dis", "scannet", "runs"]
+def test_the_reproduction_script_runs_the_manuals_commands_whose_steps_are_the_recipes():
+    command, manual = (
+        [REPOSITORY / "launch/reproduce.sh", "my S3DIS", "SCANNET", "runs"],
+        (REPOSITORY / "docs/reproducing.md").read_text(),
+    )
     lines = subprocess.check_output(command, env=os.environ | {"DRY_RUN": "1"}, text=True).splitlines()
-    kinds = [load_settings(line.split()[1].removeprefix("--config=")).data.kind for line in lines]
-    assert len(lines) == 6 and [kind == "s3dis" for kind in kinds] == [r"my\ s3dis" in line for line in lines]
+    documented = [line.replace("=S3DIS", "='my S3DIS'") for line in re.findall("^iaf-jax .*", manual, re.MULTILINE)]
+    assert len(lines) == 7 and [*map(shlex.split, lines)] == [*map(shlex.split, documented)]
+    for flags in (parse_flags(shlex.split(line)[1:]) for line in lines):
+        settings = load_settings(flags.config, flags.overrides)
+        assert settings.data.kind in settings.data.root.lower() and settings.eval.protocol == "paper"
+        cells = re.search(rf"^\| `{flags.workdir.name}` .*", manual, re.MULTILINE)[0].split("|")
+        assert sum(int(n.replace(",", "")) for n in re.findall(r"\d+,\d+", cells[5])) == settings.train.steps
