@@ -38,7 +38,7 @@ def _guess_source(options: MinkUNetOptions, checkpoint: Checkpoint) -> tuple[str
     """Training turns the scans about z, so the taps of a ring end up with weights of the same size."""
     kernels = [x for key, x in checkpoint.tensors.items() if key.startswith("block") and x.shape[:-2] == (27,)]
     if energies := [np.square(x, dtype=np.float64).mean(axis=(1, 2)) for x in kernels if x.any()]:
-        energy = sum(each / each.mean() for each in energies)
+        energy = np.sum([each / each.mean() for each in energies], axis=0)
         for source in ("me", "sts"):
             by_tap = energy[_tap_numbers(3, centre_first=source == "sts")]
             by_ring = np.bincount(_RINGS, by_tap) / np.bincount(_RINGS)
