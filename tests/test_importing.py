@@ -2,17 +2,21 @@ import json
 import sys
 from functools import cache
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 from msgspec.structs import replace
+from scipy.spatial import cKDTree
 
 import iaf_jax
 from iaf_jax.data.datasets.s3dis import CLASSES, NAMES
-from iaf_jax.importing import import_weights
-from iaf_jax.importing.files import read_checkpoint
+from iaf_jax.importing import iaf_net, import_weights
+from iaf_jax.importing.files import Checkpoint, read_checkpoint
 from iaf_jax.inference.model import Model
+from iaf_jax.models.iaf_net.encoder import eigen_scale
+from iaf_jax.ops import Indices
 from iaf_jax.settings.configs import load_settings
 from iaf_jax.settings.inheritance import as_fine_tuned
 from iaf_jax.storage.run_folder import RunFolder
@@ -181,6 +185,21 @@ def test_minkowski_engines_scannet_model_reads_mean_colours_on_the_scans_own_gri
     np.testing.assert_allclose(features, averaged(rgb, voxel) - 0.5, atol=1e-6)
 
 
+def test_unsorted_eigenvalues_are_the_solvers_and_a_checkpoint_shows_which_it_learned():
+    rng, options = np.random.default_rng(0), load_settings("s3dis").model
+    xyz = (rng.uniform(-1, 1, (3, 40, 3)) * (1.01 - np.eye(3))[:, None] + 3 * np.eye(3)[:, None]).reshape(-1, 3)
+    near = Indices(cKDTree(xyz := xyz.astype("f4")).query(xyz, 8)[1].astype("i4"), np.ones((120, 8), bool))
+    unsorted = np.array([np.linalg.eig(x.T @ x)[0] for x in xyz[near.index] - xyz[:, None]])
+    for search in (eigen_scale, jax.jit(eigen_scale, static_argnums=(3, 4))):
+        np.testing.assert_allclose(search(xyz, np.ones(120, bool), near, 8, False).eigenvalues, unsorted, atol=1e-5)
+
+    weight, layer = rng.normal(size=(32, 15, 1, 1)), "mlp_convs_layer1_scale1.0"
+    means = [weight[..., 0, 0] @ np.r_[np.zeros(9), x.mean(axis=0), [0.1] * 3] for x in (unsorted, -np.sort(-unsorted))]
+    for mean, sort in zip([*means, rng.normal(size=32)], (False, True, True), strict=True):
+        checkpoint = Checkpoint({f"{layer}.0.weight": weight, f"{layer}.1.running_mean": mean})
+        assert iaf_net.port(options, checkpoint).settings == {"model.sort_eigenvalues": sort}
+
+
 def test_kpconvs_grid_comes_from_its_kernel_points(tmp_path):
     settings, weights = miniature("kpconv")
     weights = {name: x * 4 / 3 if "kernel_points" in name else x for name, x in weights.items()}
@@ -274,34 +293,28 @@ def test_weights_that_read_classes_follow_them_into_another_order(imported):
     )
 
 
-@pytest.fixture
-def furniture(tmp_path):
-    """Scans whose codes are not S3DIS's. Three points in four are chairs."""
-    rng, root = np.random.default_rng(0), tmp_path / "furniture"
+@pytest.mark.slow
+def test_an_imported_run_is_scored_and_serves_as_a_first_stage_in_its_own_order_of_classes(cli, tmp_path):
+    """It always picks its output 7, a chair. Three points in four are chairs, whose code in S3DIS is 8."""
+    (settings, weights), rng, root, run = (
+        miniature("kpconv"),
+        np.random.default_rng(0),
+        tmp_path / "data",
+        tmp_path / "a",
+    )
+    state = authors_state(weights | {"head/out/bias": 1e3 * np.eye(13, dtype="f4")[7]}, settings.model)
+    assert cli(*command("kpconv", save(state, tmp_path / "weights"), run))[0] == 0
     for split in ("train", "val"):
         (root / split).mkdir(parents=True)
         xyz, rgb = rng.uniform(0, 0.5, (400, 3)), rng.integers(256, size=(400, 3), dtype="u1")
-        write_scan(root / split / "room.ply", xyz, rgb, label=np.repeat([20, 20, 20, 21], 100))
-    (root / "dataset.json").write_text(json.dumps({"classes": {20: "chair", 21: "table"}}))
-    return root
-
-
-@pytest.fixture
-def sees_chairs(cli, tmp_path):
-    """An imported KPConv that always picks its output 7."""
-    settings, weights = miniature("kpconv")
-    state = authors_state(weights | {"head/out/bias": 1e3 * np.eye(13, dtype="f4")[7]}, settings.model)
-    assert cli(*command("kpconv", save(state, tmp_path / "weights"), tmp_path / "chairs"))[0] == 0
-    return tmp_path / "chairs"
-
-
-@pytest.mark.slow
-def test_an_imported_run_is_scored_and_fine_tuned_by_the_classes_names(sees_chairs, furniture, cli, tmp_path):
+        write_scan(root / split / "room.ply", xyz, rgb, label=np.repeat([8, 8, 8, 7], 100))
+    (root / "dataset.json").write_text(json.dumps({"classes": dict(enumerate(NAMES))}))
     quick = ["--json", "--config.eval.sphere_votes=1", "--config.eval.ipbm.enabled=False"]
-    status, output, log = cli("eval", f"--workdir={sees_chairs}", f"--data={furniture}", *quick)
+    status, output, log = cli("eval", f"--workdir={run}", f"--data={root}", *quick)
     assert status == 0 and json.loads(output)["oa"] == 75, log
-    keys = {"data.root": furniture, "train.init_from": sees_chairs, "train.steps": 1, "crop.buckets": 1}
+    keys = {"data.root": root, "joint.backbone_run": run, "train.steps": 1, "crop.buckets": 1, "model.layers": 0}
     quick += [f"--config.{key}={value}" for key, value in keys.items()]
-    status, output, log = cli("--config=custom", f"--workdir={tmp_path / 'tuned'}", *quick)
-    assert status == 0 and json.loads(output)["oa"] == 75 and "afresh: nothing" in log, log
-    assert iaf_jax.load(tmp_path / "tuned").model.cropper.feature_names == ("one", "rgb", "z")
+    status, output, log = cli("--config=custom:refl_kpconv", f"--workdir={tmp_path / 'both'}", *quick)
+    assert status == 0 and json.loads(output)["oa"] == json.loads(output)["backbone"]["oa"] == 75, log
+    both = iaf_jax.load(tmp_path / "both")
+    assert (" ".join(both.classes.names), both.model.cropper.feature_names) == (ORDERS["kpconv"], ("one", "rgb", "z"))

@@ -34,6 +34,11 @@ class Classes(msgspec.Struct, frozen=True):
     def legend(self) -> "Legend":
         return Legend({code: (name,) for code, name in zip(self.codes, self.names, strict=True)}, self.ignore)
 
+    def in_order(self, codes: tuple[int, ...]) -> "Classes":
+        """Numbered as a model with these codes has them, if it has the same ones."""
+        names = dict(zip(self.codes, self.names, strict=True))
+        return Classes(codes, tuple(map(names.__getitem__, codes)), self.ignore) if set(codes) == set(names) else self
+
     def numbers(self, codes: Int[np.ndarray, " n"]) -> Int32[np.ndarray, " n"]:
         """The class number of each code that the model writes, or `IGNORED`."""
         return _looked_up({code: number for number, code in enumerate(self.codes)}, codes)

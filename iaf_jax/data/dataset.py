@@ -135,6 +135,7 @@ def _read(listing: Listing, learned: tuple[int, ...], quietly: bool = False) -> 
     classes = listing.classes or (
         classes_of(list(everyone.values())) if described else _classes_found(scenes, legends, learned)
     )
+    classes = classes.in_order(learned)  # Imported weights have their authors' order.
     scenes, groups = _mapped(scenes, legends, classes)
     plain = (None, classes.legend.names)
     telling = {place: legend for place, legend in everyone.items() if place or legend.names not in plain}

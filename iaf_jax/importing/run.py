@@ -66,7 +66,7 @@ def _port(settings: Settings, checkpoint: Checkpoint, source: str | None) -> Por
         raise UserError("--source is only for a MinkUNet.")
     match options.kind:
         case "iaf_net":
-            return iaf_net.port(options)
+            return iaf_net.port(options, checkpoint)
         case "kpconv":
             return kpconv.port(options, checkpoint)
         case "point_transformer":

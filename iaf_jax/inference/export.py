@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import msgspec
 from jaxtyping import Array, Bool, Float
 
+from iaf_jax.errors import UserError
 from iaf_jax.inference.forward import forward
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.batches import NO_KEY, Batch
@@ -45,12 +46,14 @@ def export_bucket(segmenter: Segmenter, bucket: Bucket) -> jax.export.Exported:
 def write_export(segmenter: Segmenter, path: Path) -> None:
     """A zip of one program per bucket, and a model.json that says how to feed them."""
     ladder, cropper = segmenter.model.manifest.inference_ladder, segmenter.model.cropper
+    if not getattr(segmenter.model.settings.for_stage("backbone").model, "sort_eigenvalues", True):
+        raise UserError("This run cannot be exported, as its unsorted eigenvalues come from NumPy and not from JAX.")
     description = {
         "model": segmenter.model.settings.name,
         "step": segmenter.step,
         "codes": segmenter.classes.codes,
         "names": segmenter.classes.names,
-        "features": [*cropper.feature_channels, *cropper.extras, *[REGION] * segmenter.model.network.reads_regions],
+        "features": [*cropper.feature_names, *[REGION] * segmenter.model.network.reads_regions],
         "fields": msgspec.to_builtins(cropper.field_scales),
         "scale": cropper.scale,
         "crop": to_plain(cropper.cropping),

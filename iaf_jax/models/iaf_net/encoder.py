@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.models.contract import Level
@@ -11,7 +13,8 @@ from iaf_jax.models.layers import Unit, flat_index, flatten, masked_max, project
 from iaf_jax.models.memory import over_neighborhoods
 from iaf_jax.models.norm import BatchNorm, Mode
 from iaf_jax.ops import Indices, gather, knn, neighborhood_eigenvalues
-from iaf_jax.ops.arrays import AnyArray
+from iaf_jax.ops.arrays import AnyArray, namespace
+from iaf_jax.ops.knn import offsets_by_axis
 from iaf_jax.ops.softmax_pool import softmax_pool
 
 SLOPE = 0.2
@@ -24,9 +27,23 @@ class EigenScale(NamedTuple):
     alike: Int[AnyArray, "*batch n k"]  # Nearest in eigenvalue space; paired by rank with the nearest in xyz.
 
 
-def eigen_scale(xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], neighbors: Indices, k: int) -> EigenScale:
-    eigenvalues = neighborhood_eigenvalues(xyz, nearest_few(neighbors, k))
+def eigen_scale(
+    xyz: Float[AnyArray, "n 3"], valid: Bool[AnyArray, " n"], neighbors: Indices, k: int, sort: bool = True
+) -> EigenScale:
+    eigenvalues = (neighborhood_eigenvalues if sort else _unsorted_eigenvalues)(xyz, nearest_few(neighbors, k))
     return EigenScale(eigenvalues, knn(eigenvalues, valid, k=k).index)
+
+
+def _unsorted_eigenvalues(xyz: Float[AnyArray, "n 3"], neighbors: Indices) -> Float[AnyArray, "n 3"]:
+    """Only NumPy's general solver gives the order that the authors' weights were trained on, so it runs on the host."""
+
+    def solve(offsets: Float[AnyArray, "n k 3"]) -> Float[np.ndarray, "n 3"]:
+        return np.linalg.eig(np.einsum("nka,nkb->nab", offsets, offsets, optimize=True)).eigenvalues.real.copy()
+
+    offsets = namespace(xyz).stack(offsets_by_axis(xyz, xyz, neighbors), axis=-1)
+    if isinstance(offsets, np.ndarray):
+        return solve(offsets)
+    return jax.pure_callback(solve, jax.ShapeDtypeStruct(xyz.shape, xyz.dtype), offsets, vmap_method="sequential")
 
 
 def nearest_few(neighbors: Indices, k: int) -> Indices:

@@ -49,7 +49,7 @@ class IafNet(Network):
         for depth, ((points, kept, source), sizes) in enumerate(zip(pyramid, self.options.scales, strict=True)):
             neighbors = knn(points, kept, k=max(sizes))
             up = three_nearest(*pyramid[depth + 1][:2], points, kept) if depth + 1 < len(pyramid) else None
-            scales = tuple(eigen_scale(points, kept, neighbors, k) for k in sizes)
+            scales = tuple(eigen_scale(points, kept, neighbors, k, self.options.sort_eigenvalues) for k in sizes)
             levels.append(Level(points, kept, source, neighbors, up=up, extra=scales))
         return Geometry(tuple(levels), levels[0].source, fps_overflow(valid, capacities), key)
 

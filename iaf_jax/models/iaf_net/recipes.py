@@ -17,6 +17,7 @@ class IafNetOptions(NetworkOptions, frozen=True):
     neighbors: tuple[tuple[Count, ...], ...] = ((32, 64), (16, 32), (16, 32), (16, 24), (8,))  # K1, K2 by level.
     multi_scale: bool = True
     pooling: Literal["attentive", "max"] = "attentive"
+    sort_eigenvalues: bool = True  # The authors leave them in the order that the solver finds them.
     focalisation: bool = True
     mu: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 1.0)
     tau: Positive = 4.0
