@@ -7,6 +7,8 @@ from functools import partial, partialmethod
 
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
+from msgspec.structs import replace
 
 import iaf_jax
 from iaf_jax.data.datasets.scannet import CLASSES
@@ -172,11 +174,21 @@ def test_a_second_stage_alone_keeps_its_length_unless_one_is_given(run, tmp_path
 
 
 @pytest.mark.slow
-def test_starting_from_a_backbone_run_with_supplied_regions(scans, sweep, tmp_path, cli):
-    frozen = {"joint.backbone_run": sweep[1], "joint.optimizer.rate_scales": "(('backbone', 0),)"}
+def test_starting_from_an_imported_backbone_with_supplied_regions(scans, sweep, tmp_path, cli):
+    backbone, imported = iaf_jax.load(sweep[1]), RunFolder(tmp_path / "imported")
+    settings, manifest = RunFolder(sweep[1]).read()  # Imported runs have one file of weights, and any order of classes.
+    imported.write(
+        settings, replace(manifest, classes=replace(CLASSES, codes=CLASSES.codes[::-1], names=CLASSES.names[::-1]))
+    )
+    arrays = {
+        key: x[..., ::-1] if x.shape[-1] == 20 else x for key, x in flatten_dict(backbone.variables, sep="/").items()
+    }
+    np.savez(imported.weights_file, record=json.dumps({"stage": "final", "step": 0}), **arrays)
+    frozen = {"joint.backbone_run": imported.path, "joint.optimizer.rate_scales": "(('backbone', 0),)"}
     assert "cannot be" in cli(*arguments(scans, tmp_path / "other", **frozen, **{"model.backbone.stem_width": 4}))[2]
     assert cli(*arguments(scans, tmp_path / "joint", **frozen, **{"model.given": True}))[0] == 0
-    joint, backbone = iaf_jax.load(tmp_path / "joint"), iaf_jax.load(sweep[1])
+    joint, scores = iaf_jax.load(tmp_path / "joint"), RunFolder(tmp_path / "joint").final_scores()
+    assert scores["backbone"]["confusion"] == RunFolder(sweep[1]).final_scores()["confusion"]
     assert_trees_close(joint.variables["params"]["backbone"], backbone.variables["params"], rtol=0)
     assert {row["stage"] for row in read_rows(tmp_path / "joint/metrics.jsonl")} == {"final"}
     one, many = (joint.predict(XYZ, RGB, region=np.arange(240) % count).confidence for count in (1, 9))

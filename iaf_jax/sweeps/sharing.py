@@ -53,8 +53,9 @@ def finished_first_stage(run: RunFolder, settings: Settings) -> tuple[int, dict[
             return None
         record = read_record(run.checkpoints, step)
     else:
-        if not (scores := run.final_scores()) or (step := scores["step"]) != scores["steps_trained"]:
+        if not (scores := run.final_scores()) or scores["step"] != scores["steps_trained"]:
             return None
+        step = int(scores["step"])
         record = read_record(run.checkpoints, step)
         record |= {"stage": "backbone", "backbone_scores": scores, "share": record["share"] * settings.backbone_share}
     steps, minutes = _limits(settings)  # The run's limit may have been changed after that stage was over.

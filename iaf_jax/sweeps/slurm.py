@@ -64,9 +64,9 @@ class Job:
         """submitit calls this on Slurm's warning signal, and queues what it returns."""
         self._stop.set()
         self._wait()
-        arguments, *rest = self._recipe
+        arguments, log_file, then, first = self._recipe
         resuming = ["--skip-existing"] * (arguments[0] == "predict")
-        return submitit.helpers.DelayedSubmission(Job([*arguments, *resuming], *rest))
+        return submitit.helpers.DelayedSubmission(Job([*arguments, *resuming], log_file, then, first))
 
     def _wait(self) -> int:
         while not self._running.done():

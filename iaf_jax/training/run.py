@@ -170,9 +170,12 @@ def _check_backbone_run(folder: RunFolder, settings: Settings, manifest: Manifes
         source = theirs.joint.backbone_run
         advice = f"Use {source}, from which it took its own." if source else "Finish it, or train the backbone alone."
         raise UserError(f"{folder.path} cannot be `joint.backbone_run`: it holds no finished first stage. {advice}")
+    classes = their_manifest.classes, manifest.classes
+    # The order of a one-stage run's classes can be changed, if their names say which is which.
+    reordered = not theirs.joint and len({frozenset(zip(each.codes, each.names, strict=True)) for each in classes}) == 1
     comparisons = {
         "network": (theirs.for_stage("backbone").model, settings.for_stage("backbone").model),
-        "classes": (their_manifest.classes.codes, manifest.classes.codes),
+        **({} if reordered else {"classes": tuple(each.codes for each in classes)}),
         "channels": (_without_regions(their_manifest), _without_regions(manifest)),
         **{f"crop.{key}": (getattr(theirs.crop, key), getattr(settings.crop, key)) for key in _FEATURE_KEYS},
     }

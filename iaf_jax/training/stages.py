@@ -86,7 +86,7 @@ def _enter_final_stage(model: Model, backbone_state: State | None, context: Cont
     context.record.stage, context.record.calibration, context.record.usual = "final", None, None
     learned = backbone_state and backbone_state.variables
     if joint and joint.backbone_run:
-        backbone = _load_backbone(find_run(joint.backbone_run), model.manifest.channels)
+        backbone = _load_backbone(joint.backbone_run, model.manifest)
         learned, context.record.first_batch = backbone.variables, backbone.step
         context.record.backbone_scores = score_scenes(backbone, context.dataset) | {"step": backbone.step}
     if not learned:
@@ -96,11 +96,15 @@ def _enter_final_stage(model: Model, backbone_state: State | None, context: Cont
     return state._replace(variables=unflatten_dict(flatten_dict(state.variables) | nested))
 
 
-def _load_backbone(run: RunFolder, channels: tuple[str, ...]) -> Segmenter:
-    """A run's model, or the first of its two stages. `channels` are its own, with or without the regions."""
-    settings, manifest = run.read()
+def _load_backbone(name: str, ours: Manifest) -> Segmenter:
+    """A run's model, or the first of its two stages, with its classes in our order."""
+    settings, theirs = (run := find_run(name)).read()
     weights = read_weights(run, "backbone" if settings.joint else settings.eval.checkpoint)
-    return Segmenter.of(Model.of(settings, replace(manifest, channels=channels), "backbone"), weights)
+    # The channels are the same, but for the regions that only one of the two may read.
+    model = Model.of(settings, replace(theirs, channels=ours.channels, classes=ours.classes), "backbone")
+    if theirs.classes.codes != ours.classes.codes:  # An imported run keeps its authors' order.
+        weights = weights._replace(variables=borrow_weights(model, weights.variables, name))
+    return Segmenter.of(model, weights)
 
 
 def _state_shapes(model: Model) -> State:
