@@ -108,10 +108,10 @@ def sweep(scans, tmp_path_factory):
     """The folders of a sweep of `run` and of its first stage as a model of its own, and the stages that it trained."""
     rows = [Row("regions", "refl_minkunet18_small", keys_of())]
     rows += [Row("backbone", "minkunet18_small", keys_of(regions=False) | {"train.steps": 6})]
-    workdir = tmp_path_factory.mktemp("sweep")
+    workdir, columns = tmp_path_factory.mktemp("sweep"), ("time.network_ms",)
     with pytest.MonkeyPatch.context() as patch:  # In this process, which spares two starts.
         patch.setattr(local, "run_child", lambda command, *_: main(list(command)))
-        trials = plan(Sweep("", "scannet", rows, seeds=(0,)), workdir, SweepOptions(roots={"scannet": str(scans)}))
+        trials = plan(Sweep("", "scannet", rows, (0,), columns), workdir, SweepOptions(roots={"scannet": str(scans)}))
         patch.setattr(Trainer, "run", partialmethod(noting_stage, Trainer.run, stages := []))
         local.run_locally(trials, [local.Slot({})])
     return *(trial.folder for trial in trials), stages
@@ -130,7 +130,12 @@ def test_a_sweep_trains_the_backbone_once_and_the_row_is_as_if_trained_alone(run
     assert untimed_rows(regions / "metrics.jsonl") == untimed_rows(run / "metrics.jsonl")
     shared, alone = (json.loads((each / "results.json").read_text()) for each in (regions, run))
     assert [shared["backbone"][key] for key in ("miou", "step")] == [alone["backbone"]["miou"], 6]
-    assert shared["steps_trained"] == 10
+    assert shared["steps_trained"] == 10 and "time" not in alone
+    assert "attention_ms" in shared["time"] and shared["backbone"]["time"].keys() == {
+        "network_ms",
+        "crop_points",
+        "device",
+    }
 
 
 def test_rows_share_only_a_first_stage_that_is_theirs(run, scans, tmp_path):

@@ -22,6 +22,7 @@ from iaf_jax.data.experience import Impression
 from iaf_jax.data.scene import Scene
 from iaf_jax.inference.protocols import Protocol
 from iaf_jax.inference.segmenter import Segmenter
+from iaf_jax.inference.timing import time_network
 from iaf_jax.inputs.crops import Crop
 from iaf_jax.metrics import reliability
 from iaf_jax.metrics.regions import boundary_recall, cluster_entropy
@@ -60,11 +61,13 @@ def evaluate(segmenter: Segmenter, root: str | Path | None = None, protocol: str
 def score_scenes(
     segmenter: Segmenter, dataset: Dataset, protocol_name: str | None = None, *, quick: bool = False
 ) -> dict[str, Any]:
-    """Scores every point of the validation scenes, pooled. `quick` leaves out IPBM and the region scores.
+    """Scores every point of the validation scenes, pooled. `quick` leaves out IPBM, the regions and the time.
 
     Several processes each label a share of the scenes, and all return the pooled scores.
     """
     scores, tally, _ = _assess(segmenter, dataset, protocol_name, quick)
+    if segmenter.model.settings.eval.timed and not quick:
+        scores["time"] = time_network(segmenter, dataset.validation, segmenter.model.protocol(protocol_name))
     return scores | {"calibration_error": reliability.calibration_error(tally, segmenter.confidence)}
 
 
