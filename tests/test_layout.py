@@ -9,8 +9,8 @@ from tests.helpers import REPOSITORY
 
 # Each may import only those before it.
 LAYERS = """
-    errors runtime host io settings data ops models inputs metrics storage inference training importing completion report
-    sweeps cli main
+    errors runtime host io settings data ops models inputs metrics storage inference training importing completion
+    report sweeps cli main
 """
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__"): path

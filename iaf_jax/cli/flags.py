@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "Write RUN/report.html, and PNGs.")
     export = command("export", "Write a run's network as jax.export programs.", "dtype")
     crossval = command("crossval", "Run S3DIS's 6-fold cross-validation.", "data.root or train.steps")
-    submit = command("submit", "Write a submission to the ScanNet benchmark.", "eval.augmentations")
+    submit = command("submit", "Write a submission to ScanNet, ScanNet200 or SemanticKITTI.", "eval.augmentations")
     sweep = command("sweep", "Run a grid of trials, and tabulate them.", "data.root, for every trial")
     importer = command("import-weights", "Make a run of a checkpoint of a paper's own code.", "model.stem_kernel")
 
@@ -136,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
         several.add_argument("--processes", type=int, metavar="N")
         several.add_argument("--process", type=int, metavar="I", help="this one's number, from 0")
     for choice in (one_checkpoint, predict, export, submit):
-        choice.add_argument("--step", metavar="best|latest|N", help="the checkpoint (default: the config's choice)")
+        choice.add_argument("--step", metavar="best|latest|backbone|N", help="the checkpoint (default: the config's)")
     for each in (evaluate, predict, submit):
         each.add_argument("--protocol", choices=("paper", "coverage"), help="where in a scene the network looks")
     for each in (evaluate, report, submit):
@@ -239,7 +239,9 @@ def _add_score_flags(score: argparse.ArgumentParser) -> None:
     )
     score.add_argument("--truth-field", help="default: the label field")
     score.add_argument("--prediction-field", help="default: prediction, or else the label field")
-    score.add_argument("--classes", type=Path, metavar="JSON", help="a dataset.json (default: the truth's own, if any)")
+    score.add_argument(
+        "--classes", type=Path, metavar="JSON", help="a dataset.json or a benchmark's name (default: the truth's own)"
+    )
     score.add_argument("--ignore", type=_codes, metavar="CODE,...", help="true codes not to score")
     score.add_argument("--any-positions", action="store_true", help="do not compare the two files' coordinates")
     score.add_argument("--errors", metavar="FILE_OR_DIR", help="write the points with each one's error kind")

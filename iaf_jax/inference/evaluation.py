@@ -33,6 +33,7 @@ from iaf_jax.settings.schema import Ipbm
 log = logging.getLogger(__name__)
 
 _SCAN_FILES = (".ply", ".las", ".laz", ".pcd", ".e57")
+_MOST_SCENES = 500  # For a validation during training. The final scores take them all.
 _CROPS_FOR_REGION_SCORES = 16  # Per scene.
 
 
@@ -75,6 +76,9 @@ def validate_on(
     segmenter: Segmenter, dataset: Dataset
 ) -> tuple[dict[str, Any], reliability.Calibration | None, Impression | None]:
     """The quick scores, the calibration that fits them, and how familiar scans strike the network."""
+    dataset = dataclasses.replace(
+        dataset, validation=dataset.validation[:: len(dataset.validation) // _MOST_SCENES + 1]
+    )
     scores, tally, usual = _assess(segmenter, dataset, "coverage", quick=True)
     if not dataset.validation:
         usual = _assess(segmenter, dataclasses.replace(dataset, validation=dataset.labelled[:3]), "coverage", True)[2]

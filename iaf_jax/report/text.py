@@ -21,6 +21,7 @@ def percent(value: float | None) -> str:
 
 def headline_scores(scores: dict[str, Any]) -> dict[str, float | None]:
     headline = {"mIoU": scores["miou"], "mAcc": scores["macc"], "OA": scores["oa"]}
+    headline |= {f"mIoU of {name} classes": miou for name, miou in scores.get("miou_of", {}).items()}
     if "voxel_accuracy" in scores:
         headline["voxel accuracy"] = scores["voxel_accuracy"]
     if "backbone" in scores:
@@ -58,7 +59,7 @@ def describe_left_out(scores: dict[str, Any]) -> str:
     if not (counts := scores.get("left_out")):
         return ""
     total, reasons = sum(counts.values()), ", ".join(f"{count:,} with {reason}" for reason, count in counts.items())
-    remedy = ' To score an ignored code, name it under "classes" in dataset.json.' * any(
+    remedy = ' In your own data, naming a code under "classes" in dataset.json scores it.' * any(
         "code" in each for each in counts
     )
     return f"{total:,} points ({total / (total + scores['points']):.0%}) are left out: {reasons}.{remedy}"

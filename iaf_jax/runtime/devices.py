@@ -32,7 +32,7 @@ def deal(batch: Tree) -> Tree:
 
 
 def unshard(results: Tree) -> Tree:
-    return jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), results)
+    return jax.tree.map(lambda x: np.asarray(x).reshape(x.shape[0] * x.shape[1], *x.shape[2:]), results)
 
 
 def replicated() -> NamedSharding:
