@@ -15,6 +15,7 @@ from iaf_jax.inference.forward import forward
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.batches import NO_KEY, Batch
 from iaf_jax.inputs.buckets import Bucket
+from iaf_jax.inputs.colors import as_chroma
 from iaf_jax.io.channels import REGION
 from iaf_jax.runtime.atomic import replacing
 from iaf_jax.settings.schema import to_plain
@@ -28,8 +29,12 @@ def export_bucket(segmenter: Segmenter, bucket: Bucket) -> jax.export.Exported:
     """The searches and the network for one padded crop, with the weights built in."""
     variables, network = jax.device_get(segmenter.variables), segmenter.model.network
     width = segmenter.model.batcher.feature_width  # Supplied regions come after these, in one more column.
+    cropper = segmenter.model.cropper
 
     def label(xyz: Float[Array, "n 3"], features: Float[Array, "n c"], valid: Bool[Array, " n"]) -> tuple[Array, Array]:
+        if cropper.cropping.colors == "chroma" and "rgb" in cropper.channels:  # Callers give plain colours.
+            color = cropper.columns_of("rgb")
+            features = features.at[:, color].set(as_chroma(features[:, color]))
         regions = features[None, :, width].astype(jnp.int32) if network.reads_regions else None
         arrays = xyz[None], features[None, :, :width], valid[None], None, jnp.asarray(NO_KEY)[None]
         results = forward(network, variables, Batch(*arrays, None, bucket, regions))

@@ -11,20 +11,32 @@ _STEEPEST = 1.0  # 45 degrees.
 _MOST_NOISE_CELLS = 2**22
 
 
-def move(xyz: Float[np.ndarray, "n 3"], augment: Augment, rng: np.random.Generator) -> Float[np.ndarray, "n 3"]:
-    """Distorts, then turns, mirrors and scales about the origin."""
+def move(
+    xyz: Float[np.ndarray, "n 3"], augment: Augment, rng: np.random.Generator, aligned: bool = False
+) -> Float[np.ndarray, "n 3"]:
+    """Distorts, then turns, mirrors and scales about the origin. An `aligned` crop mostly stays so."""
     if augment.elastic and rng.random() < _USUALLY:
         for cell, magnitude in augment.elastic:
             xyz = xyz + magnitude * _smooth_noise(xyz / cell, rng)
-    matrix = _turn(0, 1, rng.uniform(0, 2 * np.pi) if augment.rotate else 0)
+    angle = rng.uniform(0, 2 * np.pi) if augment.rotate else 0
+    matrix = _turn(0, 1, angle - angle % (np.pi / 2) if aligned and rng.random() >= augment.askew else angle)
     if augment.flip and rng.random() < 0.5:
         matrix[0] *= -1
     if augment.tilt:
         about_x, about_y = rng.uniform(-augment.tilt, augment.tilt, 2)
         matrix = matrix @ _turn(1, 2, about_x) @ _turn(2, 0, about_y)
     matrix *= rng.uniform(1 - augment.scale, 1 + augment.scale, 3 if augment.stretch else 1)
-    xyz = np.einsum("an,ab->bn", xyz.T, matrix).T  # Not BLAS, whose idle threads would spin on XLA's cores.
+    xyz = _times(xyz, matrix)
     return xyz + augment.noise * rng.standard_normal(xyz.shape).clip(-4, 4) if augment.noise else xyz
+
+
+def turned(xyz: Float[np.ndarray, "n 3"], angle: float) -> Float[np.ndarray, "n 3"]:
+    """About z, from x towards y."""
+    return _times(xyz, _turn(0, 1, angle))
+
+
+def _times(xyz: Float[np.ndarray, "n 3"], matrix: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "n 3"]:
+    return np.einsum("an,ab->bn", xyz.T, matrix).T  # Not BLAS, whose idle threads would spin on XLA's cores.
 
 
 def hillside(xy: Float[np.ndarray, "n 2"], rng: np.random.Generator) -> Float[np.ndarray, " n"]:

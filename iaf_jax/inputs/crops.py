@@ -13,8 +13,11 @@ from msgspec.structs import replace
 from iaf_jax.data import relief
 from iaf_jax.data.cells import group_cells
 from iaf_jax.data.ground import elevation, floor_height
+from iaf_jax.data.scale import resolution
 from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.inputs import augment as augmentation
+from iaf_jax.inputs.colors import as_chroma
+from iaf_jax.inputs.heading import wall_heading
 from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, channel
 from iaf_jax.settings.schema import Augment, Cropping
 
@@ -91,9 +94,17 @@ class Cropper:
 
     @property
     def feature_width(self) -> int:
-        widths = {"xyz": 3, "cell": 3, "relief": relief.WIDTH}
-        extras = sum(widths.get(name, 1) for name in self.cropping.lead + self.extras)
-        return sum(channel(name).width for name in self.feature_channels) + extras
+        return sum(self._widths)
+
+    def columns_of(self, name: str) -> slice:
+        place = self.feature_names.index(name)
+        return slice(sum(self._widths[:place]), sum(self._widths[: place + 1]))
+
+    @property
+    def _widths(self) -> list[int]:
+        wide = {"xyz": 3, "cell": 3, "relief": relief.WIDTH}
+        lead, extras = ([wide.get(name, 1) for name in names] for names in (self.cropping.lead, self.extras))
+        return [*lead, *(channel(name).width for name in self.feature_channels), *extras]
 
     def distance(self, xyz: Float[np.ndarray, "n 3"], center: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " n"]:
         x, y, z = (np.abs(xyz[:, axis] - center[axis]) for axis in range(3))
@@ -138,12 +149,14 @@ class Cropper:
         origin, floor = source.mean(axis=0), self._floor(scene, source, center)
         if cropping.origin == "floor":
             origin[2] = floor
-        if augment is None and cropping.voxel and (fixed or "relief" in wanted):
-            # Like relief's cells, the voxels lie on the map's grid.
+        on_map = cropping.grid != "anywhere" or "relief" in wanted  # Like relief's cells, the voxels lie on its grid.
+        if augment is None and cropping.voxel and on_map:
             zero = 0 if cropping.grid == "corner" else scene.origin
             origin -= (origin + zero) % (_COARSEST_VOXEL * cropping.voxel * self.scale)
         xyz = (source - origin) / self.scale
-        xyz = xyz if augment is None else augmentation.move(xyz, augment, rng)
+        heading = wall_heading(xyz, resolution(cropping)) if cropping.align and not on_map else None
+        xyz = xyz if heading is None else augmentation.turned(xyz, -heading)
+        xyz = xyz if augment is None else augmentation.move(xyz, augment, rng, aligned=heading is not None)
         kept = slots = np.arange(len(rows))
         if cropping.voxel and thin:
             # Thinning by the network's own arithmetic leaves it one point per voxel. On a fixed grid, a point that
@@ -206,7 +219,8 @@ class Cropper:
             return np.zeros((len(points), channel(name).width))
         values = channel(name, self.field_scales).encode(points[name])
         values = augmentation.recolor(values, augment, rng) if augment and name == "rgb" else values
-        return values if name == "rgb" and self.cropping.colors == "unit" else values - 0.5
+        colors = self.cropping.colors if name == "rgb" else "centred"
+        return values if colors == "unit" else as_chroma(values - 0.5) if colors == "chroma" else values - 0.5
 
 
 def _means(values: Float[np.ndarray, "m width"], slots: Int[np.ndarray, " m"]) -> Float[np.ndarray, "n width"]:

@@ -13,6 +13,7 @@ from iaf_jax.data.dataset import Dataset
 from iaf_jax.data.scene import Scene
 from iaf_jax.inputs.crops import Crop, Cropper
 from iaf_jax.inputs.examples import Example, overlaid, resampled, stacked, with_strays
+from iaf_jax.inputs.rarity import Rarity, row_with
 from iaf_jax.settings.schema import Settings
 
 _TRIES = 10
@@ -27,7 +28,7 @@ class Sampler:
         self._dataset, self._settings, self._cropper = dataset, settings, cropper
         labelled = np.array([scene.counts.sum() for scene in dataset.train])
         weights = labelled if settings.crop.scenes == "by_size" else labelled > 0
-        self._chances = weights / weights.sum()
+        self._chances, self._rarity = weights / weights.sum(), Rarity(dataset.train)
         self._fresh_scene = lru_cache(_FRESH_SCENES + 4)(self._make_scene)
         self._labelled_rows = cache(lambda stored: np.flatnonzero(_labels(stored, stored.open()) != IGNORED))
 
@@ -37,31 +38,37 @@ class Sampler:
         def happens(chance: float) -> bool:
             return chance > 0 and rng.random() < chance
 
-        stored = self._scene(step, rng)
+        stored, target = self._place(step, rng)
         sloping = happens(augment.slope) and not stored.is_indoors
-        example = self._draw(stored, rng, sloping)
+        example = self._draw(stored, target, rng, sloping)
         if happens(augment.storeys) and stored.is_indoors:
-            example = stacked(example, self._draw(self._scene(step, rng), rng), self._cropper, rng)
+            example = stacked(example, self._draw(*self._place(step, rng), rng), self._cropper, rng)
         elif not sloping and happens(augment.mix):  # Two hillsides would cut through each other.
-            example = overlaid(example, self._draw(self._scene(step, rng), rng), self._cropper)
+            example = overlaid(example, self._draw(*self._place(step, rng), rng), self._cropper)
         rough = resampled(example, self._cropper, rng) if happens(augment.density) else example
         rough = with_strays(rough, rng) if happens(augment.strays) else rough
         return rough if (rough.labels != IGNORED).any() else example
 
-    def _scene(self, step: int, rng: np.random.Generator) -> StoredScene:
+    def _place(self, step: int, rng: np.random.Generator) -> tuple[StoredScene, int | None]:
+        """A scene, and the target on which to centre the crop, if not just any."""
         if self._dataset.endless:
             oldest = step * self._settings.train.batch_size // _CROPS_PER_FRESH_SCENE
-            return self._fresh_scene(oldest + int(rng.integers(_FRESH_SCENES)))
-        return self._dataset.train[rng.choice(len(self._chances), p=self._chances)]
+            return self._fresh_scene(oldest + int(rng.integers(_FRESH_SCENES))), None
+        if self._settings.crop.rare and rng.random() < self._settings.crop.rare:
+            return self._rarity.draw(rng)
+        return self._dataset.train[rng.choice(len(self._chances), p=self._chances)], None
 
     def _make_scene(self, number: int) -> StoredScene:
         assert self._dataset.endless
         return hold(self._dataset.endless(self._settings.seed, number), self._dataset.train[0].labels)
 
-    def _draw(self, stored: StoredScene, rng: np.random.Generator, sloping: bool = False) -> Example:
+    def _draw(
+        self, stored: StoredScene, target: int | None, rng: np.random.Generator, sloping: bool = False
+    ) -> Example:
         augment, cropper, scene = replace(self._settings.augment, slope=float(sloping)), self._cropper, stored.open()
         for _ in range(_TRIES):
-            center = scene.points["xyz"][self._labelled_row(stored, scene, rng)]
+            row = self._labelled_row(stored, scene, rng) if target is None else row_with(target, stored, scene, rng)
+            center = scene.points["xyz"][row]
             rows = cropper.rows_around(scene, center)
             rows = rows[~np.isin(scene.points["code"][rows], stored.hidden)] if stored.hidden else rows
             if self._is_worth_training_on(stored, scene, rows, center):

@@ -27,7 +27,7 @@ def outdoor_config(model: str, *, full: View, small: View) -> ConfigDict:
     crop, view = config.crop, full if config.train.steps else small
     scale = max(1, round(4 * view.detail / resolution(from_plain(config.to_dict()).crop))) / 4
     config.data.scale = scale
-    crop.scenes = "by_size"
+    crop.scenes, crop.align = "by_size", False
     if crop.voxel and crop.shape == "column" and crop.origin != "corner":
         crop.size, config.eval.window = float(ceil(view.width / scale)), float(ceil(view.window / scale))
         crop.points, crop.origin = view.points or crop.points, "mean"

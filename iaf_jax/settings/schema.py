@@ -41,10 +41,12 @@ class Cropping(Section, frozen=True):
     keep: Literal["random", "nearest"] = "random"  # Which points stay when there are more.
     replace: Literal["always", "if_short", "never"] = "always"  # When a random draw may repeat points.
     origin: Literal["mean", "floor", "corner"] = "mean"
+    align: bool = False  # Turn a crop so that its walls, if it has any, run along x and y.
     lead: tuple[Extra, ...] = ()  # Features before the channels ...
     extras: tuple[Extra, ...] = ()  # ... and after them.
-    colors: Literal["centred", "unit"] = "centred"  # From -0.5 to 0.5, or from 0 to 1.
+    colors: Literal["centred", "unit", "chroma"] = "centred"  # From -0.5 to 0.5, from 0 to 1, or as grey and tints.
     scenes: Literal["equally", "by_size"] = "equally"  # How often each scene is drawn.
+    rare: Share = 0.0  # The chance that a training crop is instead centred on a class, with rare ones favoured.
     min_labelled: Share = 0.0  # Training tries again, up to 10 times, for a crop with this share labelled ...
     min_occupied: Share = 0.0  # ... and this share of a 31 x 31 x 62 grid occupied.
     buckets: Annotated[int, msgspec.Meta(ge=1, le=4)] = 4  # The most buffer sizes to compile for.
@@ -58,6 +60,7 @@ class Cropping(Section, frozen=True):
 
 class Augment(Section, frozen=True):
     rotate: bool = True  # By any angle about z.
+    askew: Share = 0.0  # The chance that an aligned crop is turned so too. Otherwise it is turned by right angles.
     tilt: NonNegative = 0.0  # Up to this many radians about x and y.
     flip: bool = False
     scale: Rate = 0.0  # Lengths are multiplied by 1 ± this ...
@@ -161,6 +164,7 @@ class Eval(Section, frozen=True):
     ipbm: Ipbm = Ipbm()
     memory_gb: Positive = 1.5  # For a scan's points while it is labelled. A larger scan is tiled.
     accuracy_voxel: Positive | None = None  # Also report the accuracy over voxels of this size.
+    timed: bool = False  # Also measure how long the network takes.
     batch_size: Count | None = None  # Crops per call. None: by platform.
     checkpoint: Literal["best", "latest"] = "best"
 

@@ -45,9 +45,14 @@ class Supervision:
             return y
         assert level.up is not None
         coarse = jax.vmap(interpolate)(jax.nn.log_softmax(self.logits[depth + 1]), level.up)
-        draws = example_uniform(self.geometry.key, depth, (mined_capacity(level.valid.shape[1], options.tau),))
-        choose: Callable[..., Indices] = partial(
-            mine, mu=options.mu, tau=options.tau, random_fraction=options.random_fraction
-        )
-        self.views[f"mined{depth + 1}"] = mined = jax.vmap(choose)((inputs, coarse, y), level.valid, neighbors, draws)
+        mined = self.mined((inputs, coarse, y), neighbors, depth, options.tau)
         return Focalisation(self.mode, name=f"dec{depth + 1}")(y, coarse, level.valid, mined)
+
+    def mined(
+        self, signals: tuple[Float[Array, "batch n _"], ...], neighbors: Indices, depth: int, tau: float
+    ) -> Indices:
+        options, valid = self.options, self.geometry.levels[depth].valid
+        draws = example_uniform(self.geometry.key, depth, (mined_capacity(valid.shape[1], tau),))
+        choose: Callable[..., Indices] = partial(mine, mu=options.mu, tau=tau, random_fraction=options.random_fraction)
+        self.views[f"mined{depth + 1}"] = mined = jax.vmap(choose)(signals, valid, neighbors, draws)
+        return mined

@@ -52,6 +52,18 @@ def local_shape(level: Level, unit: float) -> Float[Array, "batch n 10"]:
     return shape.reshape(*level.valid.shape, -1)
 
 
+def with_flatness(shape: Float[Array, "batch n 10"]) -> Float[Array, "batch n 13"]:
+    """Adds the logarithm of the spread along each axis, which tells a bare wall from one with a sheet on it."""
+    spreads = jnp.abs(shape[..., 4:][..., _LEFT[3:] == _RIGHT[3:]])
+    return jnp.concatenate([shape, 0.5 * jnp.log(spreads + 0.01) + 0.5], axis=-1)
+
+
+def in_two_parts(places: Float[Array, "*shape"]) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+    """Positions run to hundreds of units. In two parts, their differences survive a product in bfloat16."""
+    rough = jax.lax.reduce_precision(places, exponent_bits=8, mantissa_bits=7)
+    return rough, places - rough
+
+
 def normalise(x: Float[Array, "batch n c"]) -> Float[Array, "batch n c"]:
     return rowwise.normalise(flatten(x)).reshape(x.shape)
 
@@ -90,12 +102,7 @@ class Exchange(nn.Module):
     def __call__(self, x: Float[Array, "batch n c"], level: Level) -> Float[Array, "batch n c"]:
         width, places = x.shape[-1], level.xyz / self.unit
         weight = self.param("weight", weight_init, (width + 3, width), jnp.float32)
-        # Positions run to hundreds of units. In two parts, their differences survive a product in bfloat16.
-        rough = jax.lax.reduce_precision(places, exponent_bits=8, mantissa_bits=7)
-        fixed, weight = (
-            flatten(jnp.concatenate([rough, places - rough], axis=-1)),
-            jnp.concatenate([weight, weight[-3:]]),
-        )
+        fixed, weight = flatten(jnp.concatenate(in_two_parts(places), axis=-1)), jnp.concatenate([weight, weight[-3:]])
         y = rowwise.dense(flatten(x), weight, None, fixed=fixed, dtype=self.mode.dtype, normalised=True)
         scale = self.param("scale", nn.initializers.constant(0.5), (width,), jnp.float32)
         return pool(y.reshape(x.shape), level.neighbors, scale)

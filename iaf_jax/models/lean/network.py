@@ -9,7 +9,8 @@ from iaf_jax.models.contract import Geometry, Level, Output, example_uniform
 from iaf_jax.models.grid import GridNetwork
 from iaf_jax.models.iaf_net.supervision import Supervision, stage_weights
 from iaf_jax.models.layers import purpose_of, take
-from iaf_jax.models.lean.blocks import Dense, Exchange, Mlp, local_shape, normalise, pool
+from iaf_jax.models.lean.blocks import Dense, Exchange, Mlp, local_shape, normalise, pool, with_flatness
+from iaf_jax.models.lean.focus import LeanSupervision
 from iaf_jax.models.lean.recipes import LeanOptions
 from iaf_jax.models.norm import Mode
 
@@ -31,7 +32,8 @@ class LeanNet(GridNetwork):
     def __call__(self, features: Float[Array, "batch points channels"], geometry: Geometry, train: bool) -> Output:
         options, levels, mode = self.options, geometry.levels, Mode(train, self.dtype, self.axis_name)
         inputs = [jnp.where(level.valid[..., None], take(features, level.source), 0) for level in levels]
-        skips, stages = self._encode(inputs[0], geometry, mode), Supervision(options, self.classes, mode, geometry)
+        stages = (LeanSupervision if options.reach else Supervision)(options, self.classes, mode, geometry)
+        skips = self._encode(inputs[0], geometry, mode)
         stages.predict(y := skips.pop(), len(skips))
         for depth, level in reversed(list(enumerate(levels[:-1]))):
             assert level.up is not None
@@ -57,7 +59,7 @@ class LeanNet(GridNetwork):
 
         for depth, (level, width) in enumerate(zip(geometry.levels, options.widths, strict=True)):
             name, unit = f"enc{depth + 1}", options.voxel * 2**depth
-            shape = local_shape(level, unit)
+            shape = with_flatness(local_shape(level, unit)) if options.flatness else local_shape(level, unit)
             if level.down is None:
                 x = Mlp(width, width, mode, name=f"{name}_embed")(jnp.concatenate([_INPUT_GAIN * x, shape], axis=-1))
             else:

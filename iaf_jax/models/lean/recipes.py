@@ -18,8 +18,10 @@ class LeanOptions(NetworkOptions, frozen=True):
     widths: tuple[Count, ...] = (64, 128, 256, 384, 512)
     blocks: tuple[Natural, ...] = (2, 4, 4, 8, 4)
     neighbors: tuple[Annotated[int, Meta(ge=2, le=27)], ...] = (16, 18, 18, 18, 18)
+    flatness: bool = False  # Each level also reads the logarithms of its neighbourhoods' spreads.
     drop_path: Rate = 0.0  # The chance that a training crop skips a block.
     focalisation: bool = False  # This and the rest are IAF-Net's.
+    reach: Positive | None = None  # Of attention to the mined points, in metres. None: the paper's own block.
     mu: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 1.0)
     tau: Annotated[float, Meta(ge=1)] = 64.0
     random_fraction: Rate = 0.2
@@ -36,7 +38,8 @@ def _recipe(dataset: str, small: bool, with_iaf: bool) -> Settings:
     settings = _for_a_cpu() if small else _for_a_gpu(dataset == "scannet")
     model = settings.model
     if with_iaf:
-        model = replace(model, focalisation=True, aux_weights=(0.1,) * len(model.widths), tau=64 if small else 256)
+        stages = (0.0, *[0.2] * (len(model.widths) - 1))
+        model = replace(model, focalisation=True, reach=1.1, aux_weights=stages, tau=16 if small else 32)
     return replace(settings, model=model)
 
 
@@ -45,10 +48,10 @@ def _for_a_cpu() -> Settings:
     crop = Cropping(size=5.0, voxel=model.voxel, spacings=1.5, points=8192, keep="nearest", origin="floor")
     sites = Augment(mix=0.6, storeys=0.3, slope=0.6, density=0.5, strays=0.2)
     return Settings(
-        model=model,
-        crop=replace(crop, scenes="by_size", buckets=1),
-        augment=replace(sites, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
-        optimizer=Optimizer(kind="muon", rate=0.007, schedule="cosine", warmup=0.05, weight_decay=0.1),
+        model=replace(model, flatness=True),
+        crop=replace(crop, scenes="by_size", buckets=1, align=True, colors="chroma", rare=0.2),
+        augment=replace(sites, askew=0.1, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
+        optimizer=Optimizer(kind="muon", rate=0.007, schedule="poly", warmup=0.05, weight_decay=0.1),
         train=Train(
             batch_size=2,
             minutes=10,
@@ -70,7 +73,7 @@ def _for_a_gpu(scannet: bool) -> Settings:
     augment = replace(small.augment, scale=0.2, auto_contrast=0.2, channel_drop=0.2)
     return replace(
         small,
-        model=LeanOptions(voxel=voxel, drop_path=0.1),
+        model=LeanOptions(voxel=voxel, flatness=True, drop_path=0.1),
         crop=replace(small.crop, size=8.0, voxel=voxel, points=points, buckets=2),
         augment=replace(augment, elastic=((0.2, 0.4), (0.8, 1.6))) if scannet else augment,
         optimizer=replace(small.optimizer, rate=0.002),
@@ -95,11 +98,11 @@ def _for_the_air(_: str) -> Settings:
     return replace(
         small,
         model=model,
-        crop=replace(
-            small.crop, size=88.0, voxel=model.voxel, points=8192, origin="mean", extras=("relief",), buckets=4
-        ),
+        crop=Cropping(size=88.0, voxel=model.voxel, spacings=1.5, keep="nearest", extras=("relief",), scenes="by_size"),
         augment=Augment(flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.25),
-        optimizer=replace(small.optimizer, rate=0.003, momentum=0.95, warmup=0.02, weight_decay=0.05, clip_norm=3.0),
+        optimizer=replace(
+            small.optimizer, schedule="cosine", rate=0.003, momentum=0.95, warmup=0.02, weight_decay=0.05, clip_norm=3.0
+        ),
         train=replace(small.train, batch_size=1, label_smoothing=0.02, class_balance=0.3, dice=0),
         eval=Eval(paper="whole", window=128.0, margin=0.04, ipbm=Ipbm(enabled=False)),
     )

@@ -1,0 +1,18 @@
+"""Colour as a network reads it."""
+
+from typing import Any
+
+from jaxtyping import Float
+
+_DARKEST = 0.2  # Added to the brightness, as the tint of a dark point is mostly noise.
+
+
+def as_chroma(centred: Float[Any, "n 3"]) -> Float[Any, "n 3"]:
+    """Grey, and two tints that change little with the light. Mid-grey, which stands for no colour, stays zero.
+
+    Indoors, red, green and blue are nearly equal. A short training would not find their differences by itself.
+    """
+    xp, (red, green, blue) = centred.__array_namespace__(), centred.T  # JAX in an exported program.
+    grey = (red + green + blue) / 3
+    tints = (2.5 * (red - blue), 1.5 * (2 * green - red - blue))
+    return xp.stack([grey, *(xp.asinh(2 * tint / (grey + 0.5 + _DARKEST)) / 2 for tint in tints)], axis=1)
