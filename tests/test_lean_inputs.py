@@ -73,3 +73,25 @@ def test_rare_classes_get_their_share_of_the_centres(tmp_path):
     shares = np.bincount([sampler.example(step, 0).labels[0] for step in range(400)], minlength=4) / 400
     weights = (counts[:3] * [2, 2, 1] / 66_403 + 0.002) ** -0.5
     np.testing.assert_allclose(shares, [*weights / weights.sum(), 0], atol=0.05)
+
+
+def test_only_the_class_in_the_middle_is_repainted_and_keeps_its_shading(tmp_path):
+    rng, codes = np.random.default_rng(0), np.repeat([1, 2], [3000, 600])
+    shade = rng.choice([0.6, 1.0], len(codes))
+    rgb = (np.where(codes[:, None] == 1, 120, [200, 40, 40]) * shade[:, None]).astype("u1")
+    columns = zip(["x", "y", "z", "red", "green", "blue"], [*rng.uniform(0, 1, (3, len(codes))), *rgb.T], strict=True)
+    iaf_jax.write(tmp_path / "scan.ply", iaf_jax.Cloud(dict(columns) | {"label": codes}))
+    keys = {"data.root": str(tmp_path), "data.holdout": 0.0, "crop.rare": 1.0, "crop.colors": "unit"}
+    settings = replace(load_settings("custom", keys), augment=Augment(color_jitter=0, repaint=1.0))
+    dataset, grey_reds = open_dataset(settings.data), 0
+    sampler, stored = (
+        Sampler(dataset, settings, Cropper(settings.crop, ("rgb",))),
+        dataset.train[0].open().points["rgb"],
+    )
+    for crop, labels, *_ in (sampler.example(step, 0) for step in range(20)):
+        before = stored[crop.rows] / 255
+        (painted,) = np.unique(labels[np.abs(crop.features - before).max(axis=1) > 1e-6])
+        own = labels == painted
+        assert np.corrcoef(crop.features[own].sum(axis=1), before[own].sum(axis=1))[0, 1] > 0.99
+        grey_reds += np.ptp(crop.features[labels == 1].mean(axis=0)) < 0.12
+    assert grey_reds > 6

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from iaf_jax import ops
 from iaf_jax.models.contract import Level
 from iaf_jax.models.norm import Mode
-from iaf_jax.models.regions.attention import region_attention, table_rows
-from iaf_jax.models.regions.network import RegionModule
+from iaf_jax.models.regions.attention import RegionBlock, region_attention, table_rows
+from iaf_jax.models.regions.network import RegionModule, region_shapes
 from iaf_jax.settings.configs import load_settings
 from tests.helpers import cloud_of_kind, with_padding
 
@@ -105,3 +105,35 @@ def test_the_ablation_switches_set_the_regions(changes, count):
     views = jax.jit(module.apply)(variables, np.zeros((1, 2000, 96), np.float32), logits, level)[2]
     assert len(np.unique(views["regions"])) == count
     assert ("region_attention" in views) == (changes.get("layers") != 0)
+
+
+def test_shapes_equal_numpys():
+    rng, regions = np.random.default_rng(0), np.arange(60) % 4  # The last is padding.
+    xyz, logits = rng.normal(size=(2, 60, 3)).astype("f4")
+    offsets = xyz - np.stack([xyz[regions == each].mean(axis=0) for each in regions])
+    for region, got in enumerate(region_shapes(offsets, logits, regions, 3)):
+        spread = np.cov(xyz[regions == region].T, bias=True)
+        variances, odds = 10 * np.diag(spread), softmax(logits[regions == region], axis=1).mean(axis=0)
+        want = np.r_[variances, 10 * spread[np.triu_indices(3, 1)], 2 * odds, 0.3 * np.log(variances + 1e-3)]
+        np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_a_fresh_block_attends_to_what_is_near_and_learns_from_it_under_sgd():
+    """Each region has to tell the mean value of those within a metre, which only positions can show it."""
+    rng, block = np.random.default_rng(0), RegionBlock(2, 20, 0.2, Mode(True, jnp.float32, None))
+    centers, x = rng.uniform(0, [6, 4, 1], (8, 40, 3)).astype("f4"), rng.normal(size=(8, 40, 8)).astype("f4")
+    near = (np.linalg.norm(centers[:, :, None] - centers[:, None], axis=-1) < 1) & ~np.eye(40, dtype=bool)
+    target = x + near @ x / np.maximum(near.sum(axis=-1, keepdims=True), 1)
+    inputs = x, np.ones((8, 40), bool), jax.vmap(lambda each: table_rows(each, 20, 0.2))(centers)
+    (_, weights), fresh = jax.jit(block.init_with_output)(jax.random.key(0), *inputs)
+    assert weights[near].mean() > 2 * weights[~near].mean()
+
+    def loss(variables):
+        return jnp.square(block.apply(variables, *inputs)[0] - target).mean()
+
+    def descend(_, variables):
+        return jax.tree.map(lambda value, slope: value - 0.3 * slope, variables, jax.grad(loss)(variables))
+
+    trained = jax.jit(lambda variables: loss(jax.lax.fori_loop(0, 150, descend, variables)))
+    flat = {"params": fresh["params"] | {"tables": 0.02 * rng.normal(size=(3, 3, 20, 2, 4)).astype("f4")}}
+    assert trained(fresh) < 0.9 * trained(flat)

@@ -29,7 +29,7 @@ from tests.helpers import assert_trees_close, untimed_rows
 from tests.test_scannet import RGB, XYZ, raw_json, write_scannet
 
 BACKBONE = {"widths": (8, 8), "blocks": (1, 0), "stem_width": 8, "voxel": 0.5}
-MODULE = {"model.layers": 1, "model.width": 8, "model.size": 16, "joint.optimizer.kind": "adam"}
+MODULE = {"joint.share": 0.4, "model.layers": 1, "model.width": 8, "model.size": 16, "joint.optimizer.kind": "adam"}
 RECIPE = {"crop.points": 96, "train.steps": 10, "train.log_every": 1, "train.batch_size": 2, "optimizer.kind": "adam"}
 
 
@@ -167,7 +167,7 @@ def test_a_second_stage_on_another_runs_first_ends_where_that_run_did(run, scans
     [
         ("refl_minkunet34c", {}, (60_000, None)),
         ("refl_kpconv", {}, (60_000, None)),
-        ("refl_minkunet18_small", {}, (None, 8)),
+        ("refl_minkunet18_small", {}, (None, 5)),
         ("refl_minkunet34c", {"train.steps": 180_000}, (180_000, None)),
         ("refl_minkunet34c", {"train.minutes": 5}, (None, 5)),
     ],

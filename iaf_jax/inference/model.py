@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from msgspec.structs import replace
 
 from iaf_jax.data.classes import Classes
 from iaf_jax.errors import UserError
@@ -46,6 +47,8 @@ class Model:
             raise UserError(f"`eval.paper` cannot be `{settings.eval.paper}`. Choose from {', '.join(PAPERS)}.")
         use_compilation_cache()
         own = settings.for_stage(stage)
+        if own.joint and own.joint.widen > 1:
+            manifest = _widened(manifest, own.joint.widen, bool(own.eval.window))
         network = build_network(own.model, len(manifest.classes), own.dtype)
         cropper = Cropper(own.crop, manifest.channels, manifest.scale, manifest.field_scales)
         batcher = Batcher(network, cropper.feature_width, own.geometry)
@@ -107,6 +110,17 @@ class Model:
         half = min(len(along) - 1, int(np.ceil(0.6 * len(along))))
         for part in (along[:half], along[-half:]):
             yield from self._fit(crop.select(np.sort(part)), pick)
+
+
+def _widened(manifest: Manifest, factor: int, in_windows: bool) -> Manifest:
+    """The ladders were measured on the first stage's crops. Windows do not depend on them."""
+    training, inference = (
+        tuple(tuple(factor * rows for rows in bucket) for bucket in ladder)
+        for ladder in (manifest.training_ladder, manifest.inference_ladder)
+    )
+    return replace(
+        manifest, training_ladder=training, inference_ladder=manifest.inference_ladder if in_windows else inference
+    )
 
 
 def _by_bucket(prepared: Iterable[tuple[Crop, Batch]], size: int) -> Iterator[tuple[list[Crop], list[Batch]]]:

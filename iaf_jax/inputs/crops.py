@@ -1,7 +1,7 @@
 """Cutting the network's input out of a scene."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from iaf_jax.data.ground import elevation, floor_height
 from iaf_jax.data.scale import resolution
 from iaf_jax.data.scene import Scene, take_positions
 from iaf_jax.inputs import augment as augmentation
-from iaf_jax.inputs.colors import as_chroma
+from iaf_jax.inputs.colors import as_chroma, repainted
 from iaf_jax.inputs.heading import wall_heading
 from iaf_jax.io.channels import CHANNELS, REGION, FieldScale, channel
 from iaf_jax.settings.schema import Augment, Cropping
@@ -137,8 +137,12 @@ class Cropper:
         *,
         thin: bool = True,
         limit: bool = True,
+        repaint: Collection[int] = (),
     ) -> Crop:
-        """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features."""
+        """Centres, augments and thins these rows, keeps at most `crop.points`, and gives them their features.
+
+        Points with the codes in `repaint` get another colour.
+        """
         cropping, fixed = self.cropping, self.cropping.grid != "anywhere" and augment is None
         rows = rows[np.argsort(scene.points["row"][rows])] if fixed else rows  # The file's first stands for a voxel.
         source, wanted = take_positions(scene.points["xyz"], rows), cropping.lead + cropping.extras
@@ -178,7 +182,7 @@ class Cropper:
             crop, heights = crop.select(chosen), {name: values[chosen] for name, values in heights.items()}
         if cropping.origin == "corner":  # Snapped points stay in the middles of their voxels.
             crop = crop._replace(xyz=crop.xyz - crop.xyz.min(axis=0) + cropping.snap * (cropping.voxel or 0) / 2)
-        return self._with_features(scene, crop, heights, rng, augment)
+        return self._with_features(scene, crop, heights, rng, augment, repaint)
 
     def _with_features(
         self,
@@ -187,6 +191,7 @@ class Cropper:
         heights: dict[str, Float[np.ndarray, " n"]],
         rng: np.random.Generator,
         augment: Augment | None,
+        repaint: Collection[int],
     ) -> Crop:
         cropping, xyz, points = self.cropping, crop.xyz, scene.points.take(crop.rows)
         extras = heights | {"one": np.ones(len(xyz)), "xyz": xyz}
@@ -196,6 +201,8 @@ class Cropper:
             cells = np.floor(xyz * (1 / cropping.voxel)).astype(np.float64)
             extras["cell"] = cells - [*cells[:, :2].mean(axis=0), cells[:, 2].min()]
         read = scene.points.take(crop.members) if cropping.average else points
+        if repaint and "rgb" in (read.dtype.names or ()) and (chosen := np.isin(read["code"], list(repaint))).any():
+            read["rgb"] = np.rint(255 * repainted(read["rgb"] / 255, chosen, rng))
         channels = [self._encoded(name, read, rng, augment) for name in self.feature_channels]
         channels = [_means(values, crop.slots) for values in channels] if cropping.average else channels
         before, after = ([extras[x].reshape(len(xyz), -1) for x in names] for names in (cropping.lead, self.extras))

@@ -75,7 +75,9 @@ class Sampler:
                 break
         if augment.point_drop and rng.random() < augment.point_drop:
             rows = np.sort(rng.choice(rows, len(rows) - len(rows) // 5, replace=False))
-        crop = cropper.cut(scene, cropper.draw(rows, rng), center, rng, augment)
+        repaints = target is not None and rng.random() < augment.repaint
+        codes = [code for code, own in stored.labels.targets.items() if repaints and own == target]
+        crop = cropper.cut(scene, cropper.draw(rows, rng), center, rng, augment, repaint=codes)
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         return Example(crop, _voxel_labels(stored, scene, crop), key, stored.name)
 

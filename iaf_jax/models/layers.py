@@ -78,6 +78,7 @@ class Linear(nn.Module):
     mode: Mode
     bias: bool = True
     initializer: Callable[..., Array] = weight_init
+    bias_initializer: Callable[..., Array] = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, x: Float[Array, "*rows a"]) -> Float[Array, "*rows width"]:
@@ -88,7 +89,7 @@ class Linear(nn.Module):
     @nn.nowrap
     def parameters(self, inputs: int) -> tuple[Float[Array, "a width"], Float[Array, " width"] | None]:
         weight = self.param("weight", self.initializer, (inputs, self.width), jnp.float32)
-        return weight, self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32) if self.bias else None
+        return weight, self.param("bias", self.bias_initializer, (self.width,), jnp.float32) if self.bias else None
 
 
 class Unit(nn.Module):

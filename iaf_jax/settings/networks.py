@@ -22,6 +22,8 @@ class RegionOptions(NetworkOptions, frozen=True, kw_only=True):
     layers: Natural = 3
     width: Count = 128
     heads: Count = 8
+    shapes: bool = False  # A region also reads its spread and its classes' odds, and a point its place in its region.
+    fuse_norm: bool = True  # BatchNorm in the fusion.
     positions: bool = True
     position_range: Positive = 2.0  # Metres.
     position_step: Positive = 0.02

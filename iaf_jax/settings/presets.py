@@ -32,12 +32,17 @@ def preset(name: str, dataset: str = "s3dis") -> Settings:
 
 
 def usual_second_stage(settings: Settings) -> Settings:
-    """Adds the region module for the last part of the limit, with the backbone's own optimiser."""
+    """Adds the region module for the last part of the limit, with the backbone's own optimiser, on whole rooms."""
+    small, batch_size = settings.name.endswith("_small"), settings.train.batch_size
     optimizer = replace(settings.optimizer, rate_scales=(("backbone", 0.4), *settings.optimizer.rate_scales))
-    joint = Joint(optimizer=optimizer, augment=settings.augment, share=0.4, batch_size=settings.train.batch_size)
-    model = RegionOptions(backbone=settings.model)
-    if settings.name.endswith("_small"):
+    # Overlaid rooms would teach it a context that no scan has.
+    augment = replace(settings.augment, mix=0.0, storeys=settings.augment.storeys / 2)
+    joint = Joint(
+        optimizer, augment, share=0.25, batch_size=max(batch_size // 2, min(batch_size, 2)), widen=4 if small else 2
+    )
+    model = RegionOptions(backbone=settings.model, shapes=True, fuse_norm=False, position_range=4, position_step=0.04)
+    if small:
         # Whole windows have ten times a crop's points, and attention grows with the square of the regions.
         size = model.size if settings.eval.window else 64
-        model = replace(model, size=size, layers=2, width=48, heads=4, position_step=0.1)
+        model = replace(model, size=size, layers=2, width=48, heads=4, position_step=0.2)
     return replace(settings, model=model, joint=joint, train=replace(settings.train, validations=1))

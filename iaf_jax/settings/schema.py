@@ -74,6 +74,7 @@ class Augment(Section, frozen=True):
     density: Share = 0.0  # The chance of being made sparser or denser.
     strays: Share = 0.0  # The chance of stray points above and below.
     color_jitter: Share = 0.4  # Brightness, contrast and saturation are each multiplied by 1 ± this.
+    repaint: Share = 0.0  # The chance that the class on which a crop is centred (see `crop.rare`) gets another colour.
     auto_contrast: Share = 0.0  # A chance.
     color_shift: Share = 0.0
     color_noise: Share = 0.0
@@ -131,6 +132,7 @@ class Joint(Section, frozen=True):
     augment: Augment
     share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1 / 3  # Of the run's steps or minutes.
     batch_size: Count = 4
+    widen: Count = 1  # Its crops have this many times the points and the area, so that they hold whole rooms.
     backbone_run: str = ""  # A run of the backbone alone, to take the place of the first stage.
 
 
@@ -219,7 +221,8 @@ class Settings(Section, frozen=True, kw_only=True):
         if stage == "backbone":
             return replace(self, model=self.model.backbone, joint=None)
         train = replace(self.train, batch_size=joint.batch_size)
-        return replace(self, optimizer=joint.optimizer, augment=joint.augment, train=train)
+        crop = replace(self.crop, size=self.crop.size * joint.widen**0.5, points=self.crop.points * joint.widen)
+        return replace(self, optimizer=joint.optimizer, augment=joint.augment, train=train, crop=crop)
 
 
 def to_plain(section: Section) -> dict[str, Any]:

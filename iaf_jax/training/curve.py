@@ -34,6 +34,7 @@ class Curve(NamedTuple):
         if not (train.curve_points and scenes and count > 1):
             return None
         plain = replace(model.settings, seed=0, augment=Augment(rotate=False, color_jitter=0))
+        plain = replace(plain, crop=replace(plain.crop, rare=0.0))
         sampler = Sampler(dataclasses.replace(dataset, train=scenes, endless=None), plain, model.cropper)
         return Curve(dataset, [sampler.example(0, position) for position in range(count)])
 

@@ -49,8 +49,8 @@ def _for_a_cpu() -> Settings:
     sites = Augment(mix=0.6, storeys=0.3, slope=0.6, density=0.5, strays=0.2)
     return Settings(
         model=replace(model, flatness=True),
-        crop=replace(crop, scenes="by_size", buckets=1, align=True, colors="chroma", rare=0.2),
-        augment=replace(sites, askew=0.1, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
+        crop=replace(crop, scenes="by_size", buckets=1, align=True, colors="chroma", rare=0.25),
+        augment=replace(sites, askew=0.1, repaint=0.7, flip=True, scale=0.1, color_jitter=0.2, channel_drop=0.1),
         optimizer=Optimizer(kind="muon", rate=0.007, schedule="poly", warmup=0.05, weight_decay=0.1),
         train=Train(
             batch_size=2,

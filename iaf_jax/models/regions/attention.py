@@ -1,14 +1,22 @@
 """Region dependency modelling: self-attention among regions, with relative positions from look-up tables."""
 
+from collections.abc import Callable
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from iaf_jax.models.layers import Linear
 from iaf_jax.models.norm import Mode
 from iaf_jax.ops import gather
 from iaf_jax.ops.products import product
+
+_FADES = (2.0, 0.25)  # Logits lost for each metre, by the first head and by the last.
+_LEAD = 2.0  # The first number of every query, before training.
 
 
 def table_rows(centers: Float[Array, "m 3"], rows: int, step: float) -> Int[Array, "3 m m"]:
@@ -55,6 +63,7 @@ class RegionBlock(nn.Module):
 
     heads: int
     rows: int
+    step: float
     mode: Mode
 
     @nn.compact
@@ -62,15 +71,33 @@ class RegionBlock(nn.Module):
         self, x: Float[Array, "batch m c"], valid: Bool[Array, "batch m"], pair_rows: Int[Array, "batch 3 m m"] | None
     ) -> tuple[Float[Array, "batch m c"], Float[Array, "batch m m"]]:
         width, mode, tables = x.shape[-1], self.mode, None
+        bias: Callable[..., Array] = nn.initializers.zeros
         if pair_rows is not None:
             shape = (3, 3, self.rows, self.heads, width // self.heads)
-            tables = self.param("tables", nn.initializers.truncated_normal(0.02), shape, jnp.float32)
-        qkv = Linear(3 * width, mode, name="qkv")(layer_norm("norm1")(x)).astype(mode.dtype)
+            tables = self.param("tables", partial(_fading_tables, step=self.step), shape)
+            bias = partial(_leading_queries, heads=self.heads)
+        qkv = Linear(3 * width, mode, bias_initializer=bias, name="qkv")(layer_norm("norm1")(x)).astype(mode.dtype)
         qkv = jnp.moveaxis(qkv.reshape(*x.shape[:2], 3, self.heads, -1), 2, 1)
         attended, weights = jax.vmap(region_attention, (0, 0, None, 0))(qkv, valid, tables, pair_rows)
         x += Linear(width, mode, name="project")(attended.reshape(x.shape))
         hidden = jax.nn.gelu(Linear(2 * width, mode, name="mlp1")(layer_norm("norm2")(x)), approximate=False)
         return x + Linear(width, mode, name="mlp2")(hidden), weights
+
+
+def _fading_tables(key: Array, shape: tuple[int, ...], step: float) -> Float[Array, "3 3 rows heads d"]:
+    """With `_leading_queries`, each head's logits start out falling with distance, the first head's fastest.
+
+    From small random tables, attention is uniform, every region hears the same, and the paper's SGD hardly moves them.
+    """
+    *_, rows, heads, width = shape
+    distances = np.abs(np.arange(rows) - (rows - 1) / 2) * step
+    logits = -np.outer(distances, np.geomspace(*_FADES, heads))
+    tables = nn.initializers.truncated_normal(0.02)(key, shape, jnp.float32)
+    return tables.at[0, ..., 0].add((logits * width**0.5 / _LEAD).astype(np.float32)[None])
+
+
+def _leading_queries(_: Array, shape: tuple[int], dtype: DTypeLike, heads: int) -> Float[Array, " qkv"]:
+    return jnp.zeros(shape, dtype).reshape(3, heads, -1).at[0, :, 0].set(_LEAD).reshape(shape)
 
 
 def layer_norm(name: str) -> nn.Module:

@@ -19,6 +19,16 @@ from iaf_jax.ops.regions import extract_regions, region_capacity
 from iaf_jax.settings.networks import RegionOptions
 
 
+def region_shapes(
+    offsets: Float[Array, "n 3"], logits: Float[Array, "n classes"], regions: Int[Array, " n"], count: int
+) -> Float[Array, "count nine_and_classes"]:
+    """Each region's covariance, its mean probabilities, and the logarithms of its variances, all of about unit size."""
+    left, right = np.array([[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]])
+    columns = 10 * offsets[:, left] * offsets[:, right], 2 * jax.nn.softmax(jax.lax.stop_gradient(logits))
+    means = segment_mean(jnp.concatenate(columns, axis=-1), regions, count)[0]
+    return jnp.concatenate([means, 0.3 * jnp.log(means[:, :3] + 1e-3)], axis=-1)
+
+
 class RegionModule(nn.Module):
     options: RegionOptions
     mode: Mode
@@ -38,7 +48,7 @@ class RegionModule(nn.Module):
         if options.context:
             context, views = self._context(features, logits, level, given)
             fused += context
-        fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid)
+        fused = BatchNorm(mode, slope=0, name="fuse_norm")(fused, level.valid) if options.fuse_norm else nn.relu(fused)
         # The correction starts at zero, so the second stage starts from the backbone's accuracy.
         correction = Linear(logits.shape[-1], mode, initializer=nn.initializers.zeros, name="out")(fused)
         return logits + correction, fused, views
@@ -53,17 +63,26 @@ class RegionModule(nn.Module):
         points = jnp.concatenate([level.xyz, jnp.where(level.valid[..., None], features, 0)], axis=-1)
         means, occupied = jax.vmap(partial(segment_mean, count=capacity))(points, regions)
         x, views = Linear(options.width, mode, name="embed")(means[..., 3:]), {"regions": regions}
+        own = jnp.minimum(regions, capacity - 1)
+        if options.shapes:
+            offsets = jnp.where(level.valid[..., None], level.xyz - take(means[..., :3], own), 0)
+            shapes = jax.vmap(partial(region_shapes, count=capacity))(offsets, logits, regions)
+            x += Linear(options.width, mode, name="shape2")(nn.relu(Linear(options.width, mode, name="shape1")(shapes)))
 
         rows = round(2 * options.position_range / options.position_step)
         look_up = jax.vmap(partial(table_rows, rows=rows, step=options.position_step))
         pair_rows = look_up(means[..., :3]) if options.positions else None
         pairs = occupied.size * capacity * options.heads
         for number in range(1, options.layers + 1):
-            block = RegionBlock(options.heads, rows, mode, name=f"block{number}")
+            block = RegionBlock(options.heads, rows, options.position_step, mode, name=f"block{number}")
             x, views["region_attention"] = call_sparingly(block, x, occupied, pair_rows, mode=mode, values=pairs)
 
         context = Linear(options.width, mode, bias=False, name="fuse_region")(layer_norm("norm")(x))
-        return take(context, jnp.minimum(regions, capacity - 1)), views
+        context = take(context, own)
+        if options.shapes:
+            places = 3 * jnp.concatenate([offsets, jnp.abs(offsets)], axis=-1)
+            context += Linear(options.width, mode, bias=False, name="fuse_place")(places)
+        return context, views
 
     @nn.nowrap
     def _regions(self, logits: Array, level: Level, given: Array | None) -> tuple[Int[Array, "batch n"], int]:
