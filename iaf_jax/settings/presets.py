@@ -34,15 +34,14 @@ def preset(name: str, dataset: str = "s3dis") -> Settings:
 def usual_second_stage(settings: Settings) -> Settings:
     """Adds the region module for the last part of the limit, with the backbone's own optimiser, on whole rooms."""
     small, batch_size = settings.name.endswith("_small"), settings.train.batch_size
-    optimizer = replace(settings.optimizer, rate_scales=(("backbone", 0.4), *settings.optimizer.rate_scales))
+    scales = (("backbone", 0.4), ("regions", 3.0), *settings.optimizer.rate_scales)  # The module has to catch up.
+    optimizer = replace(settings.optimizer, rate_scales=scales)
     # Overlaid rooms would teach it a context that no scan has.
     augment = replace(settings.augment, mix=0.0, storeys=settings.augment.storeys / 2)
     joint = Joint(
         optimizer, augment, share=0.25, batch_size=max(batch_size // 2, min(batch_size, 2)), widen=4 if small else 2
     )
-    model = RegionOptions(backbone=settings.model, shapes=True, fuse_norm=False, position_range=4, position_step=0.04)
+    model = RegionOptions(backbone=settings.model, shapes=True, fuse_norm=False, position_range=6, position_step=0.06)
     if small:
-        # Whole windows have ten times a crop's points, and attention grows with the square of the regions.
-        size = model.size if settings.eval.window else 64
-        model = replace(model, size=size, layers=2, width=48, heads=4, position_step=0.2)
+        model = replace(model, size=80, layers=2, width=64, heads=4, position_step=0.2)
     return replace(settings, model=model, joint=joint, train=replace(settings.train, validations=1))
