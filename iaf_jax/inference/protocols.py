@@ -78,7 +78,7 @@ class Protocol(ABC):
         return np.random.default_rng([int(seed), self.turn])
 
     def _cut(
-        self, scene: Scene, rows: np.ndarray, center: np.ndarray, rng: np.random.Generator, **options: bool
+        self, scene: Scene, rows: np.ndarray, center: np.ndarray, rng: np.random.Generator, **options: Any
     ) -> Crop:
         trained = self.augment if self.turn else None
         moves = trained and Augment(rotate=trained.rotate, flip=trained.flip, scale=trained.scale / 2, color_jitter=0)
