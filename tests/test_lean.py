@@ -9,7 +9,9 @@ import iaf_jax
 from iaf_jax import ops
 from iaf_jax.data.dataset import open_dataset
 from iaf_jax.data.ground import elevation
+from iaf_jax.data.scene import RawScene, Scene
 from iaf_jax.inference.blending import Blend
+from iaf_jax.inference.export import export_bucket
 from iaf_jax.inference.segmenter import Segmenter
 from iaf_jax.inputs.batches import NO_KEY, Batcher, initial_variables
 from iaf_jax.inputs.crops import Crop, Cropper
@@ -171,6 +173,16 @@ def test_windows_label_as_well_as_crops_and_tiles_as_the_whole(lean_run, rooms):
     for share, cuts_windows_short in ((0.6, False), (0.1, True)):
         tiled = labels(**{"eval.window": 1.0, "eval.memory_gb": share * len(truth) * 500 / 2**30})
         assert (tiled == by_windows).mean() > 0.8 if cuts_windows_short else (tiled == by_windows).all()
+
+
+def test_an_export_takes_plain_colours(lean_run, rooms):
+    segmenter, cloud = Segmenter.load(lean_run), iaf_jax.read(rooms / "val/room_0.ply")
+    scene, bucket = Scene.of(RawScene(cloud.xyz, {"rgb": cloud.rgb})), segmenter.model.manifest.training_ladder[0]
+    crop = segmenter.model.cropper.cut(scene, np.arange(100), np.zeros(3), np.random.default_rng(0))
+    ((_, want),), count = segmenter.run([lambda: [crop]]), len(crop.rows)
+    plain = segmenter.model.batcher.pad(crop.xyz, (scene.points["rgb"][crop.rows] / 255 - 0.5).astype("f4"), bucket)
+    got, _ = export_bucket(segmenter, bucket).call(plain.xyz, plain.features, plain.valid)
+    np.testing.assert_allclose(got[:count], want["log_probabilities"][:count], atol=1e-3)
 
 
 def test_a_point_between_two_voxels_gets_their_mix():
