@@ -1,6 +1,6 @@
 """Every model name keeps the model contract.
 
-Each is cut down to two or three thin levels with all its switches left as they are. Names that differ only in
+Each is cut down to two or three thin levels with its switches left as they are. Names that differ only in
 size then come out the same, and are checked once.
 """
 
@@ -25,7 +25,7 @@ CLASSES = 3
 SIZES = {
     "iaf_net": {"widths": (8, 8), "neighbors": ((4, 6), (4,)), "aux_weights": (0.1, 0.1)}
     | {"context_level": 1, "tau": 4, "dropout": 0.5, "spacing": 0.2},
-    "lean": {"voxel": 0.2, "widths": (8, 8), "blocks": (1, 2), "neighbors": (6, 6), "tau": 4},
+    "lean": {"voxel": 0.2, "widths": (8, 8), "blocks": (1, 2), "neighbors": (6, 6), "tau": 4, "flatness": True},
     "minkunet": {"voxel": 0.2, "widths": (8, 6), "blocks": (1, 1), "stem_width": 4}
     | {"stem_kernel": 5, "momentum": 0.9},
     "point_transformer": {
@@ -36,13 +36,14 @@ SIZES = {
         "spacing": 0.2,
     },
     "kpconv": {"voxel": 0.2, "widths": (8, 12), "blocks": (1, 1), "neighbors": (6, 6), "momentum": 0.9},
-    "refl": {"size": 16, "layers": 1, "width": 8, "heads": 2, "position_step": 0.5},
+    "refl": {"size": 16, "layers": 1, "width": 8, "heads": 2, "position_range": 2, "position_step": 0.5},
 }
 
 
 def miniature(options):
     if options.kind == "refl":
-        options = replace(options, backbone=miniature(options.backbone))
+        ours = options.backbone.kind == "lean"  # The module's two forms know nothing of the backbone.
+        options = replace(options, backbone=miniature(options.backbone), shapes=ours, fuse_norm=not ours)
     if options.kind == "kpconv":
         options = replace(options, deformable_levels=min(options.deformable_levels, 1))
     if options.kind == "lean":

@@ -37,7 +37,7 @@ def first_stage_step(folder: Path) -> int | None:
     """Of the checkpoint that ended the first of two stages."""
     for step in saved_steps(folder):
         with suppress(OSError, ValueError):
-            if (record := read_record(folder, step))["stage"] == "backbone" and record.get("backbone_scores"):
+            if (record := read_record(folder, step)).get("stage") == "backbone" and record.get("backbone_scores"):
                 return step
     return None
 
