@@ -38,12 +38,14 @@ SIZES = {
     "kpconv": {"voxel": 0.2, "widths": (8, 12), "blocks": (1, 1), "neighbors": (6, 6), "momentum": 0.9},
     "refl": {"size": 16, "layers": 1, "width": 8, "heads": 2, "position_range": 2, "position_step": 0.5},
 }
+FULLEST = {"kpconv": {"deformable_levels": 1}, "lean": {"drop_path": 0.1}}  # The form that the region module wraps.
 
 
 def miniature(options):
     if options.kind == "refl":
         ours = options.backbone.kind == "lean"  # The module's two forms know nothing of the backbone.
-        options = replace(options, backbone=miniature(options.backbone), shapes=ours, fuse_norm=not ours)
+        fullest = replace(miniature(options.backbone), **FULLEST.get(options.backbone.kind, {}))
+        options = replace(options, backbone=fullest, shapes=ours, fuse_norm=not ours)
     if options.kind == "kpconv":
         options = replace(options, deformable_levels=min(options.deformable_levels, 1))
     if options.kind == "lean":
