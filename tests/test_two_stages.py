@@ -193,8 +193,9 @@ def test_starting_from_an_imported_backbone_with_supplied_regions(scans, sweep, 
     assert "cannot be" in cli(*arguments(scans, tmp_path / "other", **frozen, **{"model.backbone.stem_width": 4}))[2]
     assert cli(*arguments(scans, tmp_path / "joint", **frozen, **{"model.given": True}))[0] == 0
     joint, scores = iaf_jax.load(tmp_path / "joint"), RunFolder(tmp_path / "joint").final_scores()
-    assert scores["backbone"]["confusion"] == RunFolder(sweep[1]).final_scores()["confusion"]
-    assert_trees_close(joint.variables["params"]["backbone"], backbone.variables["params"], rtol=0)
+    assert joint.classes.codes == CLASSES.codes[::-1]
+    assert scores["backbone"]["confusion"] == np.flip(RunFolder(sweep[1]).final_scores()["confusion"]).tolist()
+    assert_trees_close(joint.variables["params"]["backbone"], iaf_jax.load(imported.path).variables["params"], rtol=0)
     assert {row["stage"] for row in read_rows(tmp_path / "joint/metrics.jsonl")} == {"final"}
     one, many = (joint.predict(XYZ, RGB, region=np.arange(240) % count).confidence for count in (1, 9))
     assert not np.allclose(one, many)
